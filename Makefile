@@ -1,0 +1,74 @@
+# make build        the plugin and its core, in $(BUILD)
+# make demo         two processes exchange checked data, then abort a transfer midway
+# make test         every test that needs no virtual machine
+# make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
+# make soak         1,000 cycles of init, connect, transfer, abort and finalize
+# make lint         go vet and golangci-lint
+
+BUILD  ?= build
+GO     ?= go
+CFLAGS ?= -O2 -g
+GOLANGCI_LINT_VERSION := 2.12.2
+
+C_RULES := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -pthread
+
+# The shim and the core share memory layouts, so each refuses a partner made from other sources.
+SOURCES  := $(sort $(shell find . -name '*.[ch]' -o -name '*.go' ! -name '*_test.go' -o -name go.sum | grep -v '^./tests/'))
+BUILD_ID := $(shell cat $(SOURCES) | sha256sum | cut -c 1-12)
+
+PLUGIN := $(BUILD)/libnccl-net-weft.so
+CORE   := $(BUILD)/libweft-core.so
+HOST   := $(BUILD)/nccl-host
+
+# Go preempts with SIGURG, which would interrupt the host's system calls and take its handler.
+CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
+	-extldflags=-Wl,--version-script=$(CURDIR)/cabi/core.map
+
+.PHONY: build plugin host demo test test-verbs soak lint clean build-packages test-packages always
+.DELETE_ON_ERROR:
+
+build: plugin
+
+plugin: $(PLUGIN) $(CORE)
+
+host: $(HOST)
+
+# Go knows best whether the core is stale.
+$(CORE): always | build-packages
+	$(GO) build -trimpath -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o $@ ./cabi
+	@rm -f $(CORE:.so=.h)
+
+$(PLUGIN): $(SOURCES) Makefile | build-packages
+	@mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -fPIC -fvisibility=hidden -DWEFT_BUILD_ID='"$(BUILD_ID)"' \
+		-shared -o $@ cabi/shim/*.c $(LDFLAGS) -ldl
+
+$(HOST): $(wildcard tests/host/*.[ch] tests/host/*/*.[ch] cabi/*.h cabi/shim/*.h) Makefile | build-packages
+	@mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -o $@ tests/host/*.c tests/host/*/*.c $(LDFLAGS) -ldl
+
+demo: plugin host
+	@FI_TCP_IFACE=lo FI_NET_IFACE=lo $(HOST) $(PLUGIN) demo
+
+test: test-packages
+	scripts/with-libfabrics $(GO) test -race -count=1 -timeout 15m ./...
+
+test-verbs: test-packages
+	@scripts/need-packages verbs
+	$(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+
+soak: test-packages
+	$(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
+
+lint: build-packages
+	$(GO) vet ./...
+	prefix=$$(scripts/conda-prefix golangci-lint=$(GOLANGCI_LINT_VERSION)) && "$$prefix/bin/golangci-lint" run
+
+clean:
+	rm -rf $(BUILD)
+
+build-packages:
+	@scripts/need-packages build
+
+test-packages:
+	@scripts/need-packages build test
