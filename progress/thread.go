@@ -1,0 +1,175 @@
+package progress
+
+import (
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// nap is how long the thread sleeps while callers turn, and so about how
+	// long it takes to notice that they have stopped.
+	nap = time.Millisecond
+
+	// The thread spins this long after its last work before it sleeps: briefly
+	// when it stands in for callers, longer when the work is all its own.
+	standInSpin   = 50 * time.Microsecond
+	dedicatedSpin = 2 * time.Millisecond
+
+	// Without descriptors it sleeps for an eighth of the time it has been idle.
+	shortestDoze = 20 * time.Microsecond
+	longestDoze  = 10 * time.Millisecond
+
+	forever = time.Duration(-1)
+)
+
+// thread is the state that only the domain's thread uses.
+type thread struct {
+	*Engine
+	lastTick time.Time
+	lastBusy time.Time
+	fds      []int
+	polled   []unix.PollFd
+}
+
+func (e *Engine) run(cpus []int) {
+	// Never unlocked: the thread has been adjusted, so it ends with the goroutine.
+	runtime.LockOSThread()
+	adjustThread(cpus)
+	t := thread{Engine: e, lastTick: time.Now()}
+	for !e.quitting.Load() || e.dispatcher.Pending() {
+		t.serve()
+	}
+	e.takeTurn()
+	e.worker = nil
+	untaken, _ := e.mailbox.close() // closing an eventfd loses nothing
+	e.refuse(untaken)
+	e.turn.Unlock()
+	close(e.ended)
+}
+
+// adjustThread does what it can: a container may forbid any of it.
+func adjustThread(cpus []int) {
+	// The plugin gives Go's other threads a long timer slack, which naps cannot afford.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
+	var allowed, near unix.CPUSet
+	if unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	for _, cpu := range cpus {
+		if allowed.IsSet(cpu) {
+			near.Set(cpu)
+		}
+	}
+	if near.Count() > 1 {
+		_ = unix.SchedSetaffinity(0, &near)
+	}
+}
+
+// serve does one round of the thread's work, and sleeps if there is no more.
+func (t *thread) serve() {
+	now := time.Now()
+	callersTurn := t.called.Swap(false)
+	if callersTurn && !t.dispatcher.Pending() && now.Sub(t.lastTick) < shortestTick {
+		t.sleep(napping, nil, nap)
+		return
+	}
+
+	t.takeTurn()
+	busy := t.dispatcher.Pending()
+	if busy {
+		t.dispatcher.Run()
+	}
+	untilTick := t.tick(now)
+	if t.step() || busy {
+		busy, t.lastBusy = true, now
+	}
+	idle, rest := now.Sub(t.lastBusy), Continue
+	if !callersTurn && idle > t.spin() {
+		rest = t.arm()
+		if untilTick == forever {
+			untilTick = t.tick(now) // the step may have set a timer
+		}
+		// From here on, a caller that takes the turn wakes the thread afterwards.
+		t.mailbox.sleep.Store(parked)
+	}
+	t.turn.Unlock()
+
+	switch {
+	case callersTurn:
+		t.sleep(napping, nil, nap)
+	case rest == Continue:
+		t.mailbox.sleep.Store(awake)
+		t.pace(busy)
+	case rest == Doze:
+		doze := min(max(idle/8, shortestDoze), longestDoze)
+		t.sleep(parked, t.fds, doze)
+	default:
+		t.sleep(parked, t.fds, untilTick)
+	}
+}
+
+func (t *thread) spin() time.Duration {
+	if t.lends {
+		return standInSpin
+	}
+	return dedicatedSpin
+}
+
+// shortestTick is the finest grain of a worker's timers.
+const shortestTick = 20 * time.Millisecond
+
+// tick runs the worker's timers if they are due, and returns the time to the next.
+func (t *thread) tick(now time.Time) (wait time.Duration) {
+	wait = forever
+	defer t.recoverWorker()
+	if t.worker == nil || t.worker.TickInterval() == 0 {
+		t.lastTick = now
+		return forever
+	}
+	if elapsed := now.Sub(t.lastTick); elapsed >= shortestTick {
+		t.worker.Tick(elapsed)
+		t.lastTick = now
+	}
+	return max(t.worker.TickInterval(), shortestTick) - now.Sub(t.lastTick)
+}
+
+func (t *thread) arm() (rest Rest) {
+	defer t.recoverWorker()
+	t.fds = t.fds[:0]
+	if t.worker != nil {
+		t.fds, rest = t.worker.Arm(t.fds)
+	}
+	return rest
+}
+
+// sleep blocks until the timeout, a wake-up or a readable descriptor.
+func (t *thread) sleep(depth uint32, fds []int, timeout time.Duration) {
+	defer t.mailbox.sleep.Store(awake)
+	if depth == napping {
+		t.mailbox.sleep.Store(napping)
+	}
+	// Whoever added work before seeing the sleep state has not woken the thread.
+	if t.dispatcher.Pending() || t.quitting.Load() || t.waiters.handedOver.Swap(false) ||
+		depth == parked && !t.mailbox.empty() {
+		return
+	}
+	t.polled = append(t.polled[:0], unix.PollFd{Fd: t.mailbox.wakeFD, Events: unix.POLLIN})
+	for _, fd := range fds {
+		t.polled = append(t.polled, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+	}
+	var limit *unix.Timespec
+	if timeout != forever {
+		spec := unix.NsecToTimespec(int64(timeout))
+		limit = &spec
+	}
+	_, _ = unix.Ppoll(t.polled, limit, nil) // waking early, for any reason, is harmless
+	if t.polled[0].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(int(t.mailbox.wakeFD), count[:])
+	}
+	if timeout == forever {
+		t.lastTick = time.Now() // no timer was running
+	}
+}
