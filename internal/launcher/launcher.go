@@ -1,0 +1,124 @@
+// Package launcher reads a process's place in its job from the variables that
+// cluster launchers set.
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net"
+	"strconv"
+	"strings"
+)
+
+// The variables that weft itself reads, and that `weft run` sets.
+const (
+	RankVariable       = "WEFT_RANK"
+	SizeVariable       = "WEFT_SIZE"
+	RendezvousVariable = "WEFT_RENDEZVOUS"
+	JobVariable        = "WEFT_JOB"
+)
+
+// Env looks up a variable, and returns "" for one that is not set.
+type Env func(name string) string
+
+// first returns the value of the first of names that is set, and that name.
+func (env Env) first(names ...string) (value, name string) {
+	for _, name := range names {
+		if value := env(name); value != "" {
+			return value, name
+		}
+	}
+	return "", ""
+}
+
+// Place is where a process stands in its job.
+type Place struct {
+	Rank, Size int
+	Job        string // the same for all ranks of one job; may be empty
+	Rendezvous string // host:port; empty when nothing says where rank 0 is
+}
+
+// ErrNone means that no launcher's variables are set.
+var ErrNone = errors.New("no launcher has set this process's rank")
+
+type launcher struct {
+	rank    string
+	size    []string
+	job     []string
+	address func(env Env, p Place) string
+}
+
+// Launchers nest: srun starts mpirun's daemons or torchrun, and so does a
+// Kubernetes Job. The innermost one started this process, so it comes first.
+var launchers = []launcher{
+	{RankVariable, []string{SizeVariable}, nil, nil},
+	{"RANK", []string{"WORLD_SIZE"}, []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}, nil},
+	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIAddress},
+	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, hydraAddress},
+	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},
+	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "WORLD_SIZE", "JOB_COMPLETIONS"}, nil, kubernetesAddress},
+}
+
+// Detect finds the launcher that started this process.
+func Detect(env Env) (Place, error) {
+	for _, l := range launchers {
+		if env(l.rank) != "" {
+			return l.place(env)
+		}
+	}
+	return Place{}, ErrNone
+}
+
+func (l launcher) place(env Env) (p Place, err error) {
+	size, sizeName := env.first(l.size...)
+	if size == "" {
+		return p, fmt.Errorf("%s is set but the number of ranks is not: set %s", l.rank, strings.Join(l.size, " or "))
+	}
+	if p.Size, err = strconv.Atoi(size); err != nil || p.Size < 1 {
+		return p, fmt.Errorf("%s=%q is not a positive number of ranks", sizeName, size)
+	}
+	if p.Rank, err = strconv.Atoi(env(l.rank)); err != nil || p.Rank < 0 || p.Rank >= p.Size {
+		return p, fmt.Errorf("%s=%q is not a rank from 0 to %d", l.rank, env(l.rank), p.Size-1)
+	}
+	if p.Job = env(JobVariable); p.Job == "" {
+		for _, name := range l.job {
+			p.Job += "." + env(name)
+		}
+		p.Job = strings.Trim(p.Job, ".")
+	}
+	if p.Rendezvous = env(RendezvousVariable); p.Rendezvous == "" {
+		p.Rendezvous, err = masterAddress(env, p)
+	}
+	if p.Rendezvous == "" && l.address != nil {
+		p.Rendezvous = l.address(env, p)
+	}
+	return p, err
+}
+
+// masterAddress is next to torchrun's own, since torchrun listens on MASTER_PORT.
+func masterAddress(env Env, p Place) (string, error) {
+	host, text := env("MASTER_ADDR"), env("MASTER_PORT")
+	if host == "" || text == "" {
+		return onHost(host, p.Job), nil
+	}
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return "", fmt.Errorf("MASTER_PORT=%q is not a port", text)
+	}
+	if port++; port > 65535 {
+		port -= 2
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
+}
+
+// onHost gives each job a port of its own, below those that Linux hands out to
+// outgoing connections and those of Kubernetes node ports.
+func onHost(host, job string) string {
+	if host == "" {
+		return ""
+	}
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(job)) // cannot fail
+	return net.JoinHostPort(host, strconv.Itoa(20000+int(hash.Sum32()%9000)))
+}
