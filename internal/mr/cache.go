@@ -1,0 +1,109 @@
+// Package mr keeps a domain's memory registrations and their keys.
+//
+// Nothing here is safe for concurrent use: it belongs to its domain's turn.
+package mr
+
+// A Range is a span of memory of one kind.
+type Range struct {
+	Start, Size uintptr
+	Kind        uint8 // the memory type; ranges of different kinds never match
+}
+
+func (r Range) end() uintptr { return r.Start + r.Size }
+
+// findable is false for an empty range, and one that wraps around.
+func (r Range) findable() bool { return r.end() > r.Start }
+
+// A Cache shares registrations of type T among the holds on them. The zero
+// value is empty and ready to use.
+//
+// Nothing tells weft when memory is unmapped. All it knows is that a caller
+// keeps mapped the range that it holds. So the cache is indexed by holds and
+// not by registrations: once a hold is released, the part of its registration
+// that no other hold covers may be remapped, and is never found again.
+type Cache[T any] struct {
+	byKind map[uint8]*tree[T]
+	holds  int
+}
+
+// A Hold is one reference to a registration, for one range within it.
+type Hold[T any] struct {
+	shared   *registration[T]
+	span     Range
+	indexed  bool
+	released bool
+	links[T]
+}
+
+type registration[T any] struct {
+	value T
+	holds int
+}
+
+// Value returns the registration.
+func (h *Hold[T]) Value() T { return h.shared.value }
+
+// Range returns the range that was asked for, which may be less than was registered.
+func (h *Hold[T]) Range() Range { return h.span }
+
+// Acquire returns a new hold on an existing registration, if r lies within
+// the range of a hold of the same kind that is still held. It takes O(log n).
+func (c *Cache[T]) Acquire(r Range) (*Hold[T], bool) {
+	index := c.byKind[r.Kind]
+	if index == nil || !r.findable() {
+		return nil, false
+	}
+	outer := index.containing(r)
+	if outer == nil {
+		return nil, false
+	}
+	return c.hold(r, outer.shared, true), true
+}
+
+// Insert records a new registration of r and returns the first hold on it.
+func (c *Cache[T]) Insert(r Range, value T) *Hold[T] {
+	return c.hold(r, &registration[T]{value: value}, r.findable())
+}
+
+// InsertPrivate is Insert for a registration that Acquire must never find.
+func (c *Cache[T]) InsertPrivate(r Range, value T) *Hold[T] {
+	return c.hold(r, &registration[T]{value: value}, false)
+}
+
+// Release gives up a hold. If it was the last on its registration, the caller
+// must close value. Releasing a hold again does nothing, and last is false.
+func (c *Cache[T]) Release(h *Hold[T]) (value T, last bool) {
+	if h.released {
+		return h.shared.value, false
+	}
+	h.released = true
+	if h.indexed {
+		c.byKind[h.span.Kind].remove(h)
+	}
+	c.holds--
+	h.shared.holds--
+	return h.shared.value, h.shared.holds == 0
+}
+
+// Len returns the number of holds that have not been released.
+func (c *Cache[T]) Len() int { return c.holds }
+
+func (c *Cache[T]) hold(r Range, shared *registration[T], indexed bool) *Hold[T] {
+	h := &Hold[T]{shared: shared, span: r, indexed: indexed}
+	c.holds++
+	shared.holds++
+	if indexed {
+		c.index(r.Kind).insert(h)
+	}
+	return h
+}
+
+func (c *Cache[T]) index(kind uint8) *tree[T] {
+	if c.byKind == nil {
+		c.byKind = make(map[uint8]*tree[T])
+	}
+	if c.byKind[kind] == nil {
+		c.byKind[kind] = new(tree[T])
+	}
+	return c.byKind[kind]
+}
