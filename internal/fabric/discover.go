@@ -1,0 +1,157 @@
+package fabric
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Need is the way of moving bulk data that a provider must offer.
+type Need uint8
+
+// The needs. NeedAny is met by either of the others.
+const (
+	NeedAny Need = iota
+	NeedWrite
+	NeedTagged
+)
+
+// Progress is the progress model to ask of the provider.
+type Progress uint8
+
+// The models. weft polls under each of them.
+const (
+	ProgressUnspecified Progress = iota
+	ProgressAuto
+	ProgressManual
+)
+
+// Query says what Discover is to look for. The zero value takes the best there is.
+type Query struct {
+	Provider string // in FI_PROVIDER's syntax; empty: that variable's value
+	Need     Need
+	Progress Progress
+
+	DeviceMemory bool  // prefer a configuration with FI_HMEM
+	Iface        Iface // whose device memory that is; CUDA unless it says ROCm
+
+	// The rest chooses among TCP's interfaces. FI_TCP_IFACE and FI_NET_IFACE
+	// go before Named, which goes before Interfaces, and that before Exclude.
+	Named      []string // exact names, such as those of the rails
+	Interfaces string   // in NCCL_SOCKET_IFNAME's syntax
+	Exclude    []string // exact names; nil: docker0
+	IPv6       bool     // allow IPv6 where there is no IPv4
+
+	// Publish, if set, adds a variable to the environment. Discover calls it
+	// before libfabric first runs, and only for variables that are unset.
+	Publish func(name, value string)
+}
+
+// Discovery is what Discover found.
+type Discovery struct {
+	NICs       []*NIC       // of one provider, each once, by name
+	PassedOver []PassedOver // the providers that rank higher
+	Library    string       // the loaded libfabric's version: "1.17"
+	API        string       // the version that weft asked of it
+}
+
+// PassedOver says why a provider was not taken.
+type PassedOver struct{ Provider, Reason string }
+
+func (p PassedOver) String() string { return p.Provider + ": " + p.Reason }
+
+// ErrNoProvider is wrapped by Discover's error when no provider will do.
+var ErrNoProvider = errors.New("no usable libfabric provider")
+
+// Discover chooses the best provider that meets the query and lists its NICs.
+// It leaves nothing open. With an error it still says what it passed over.
+func Discover(q Query) (Discovery, error) {
+	library := loadedVersion()
+	found := Discovery{Library: library.String()}
+	api, err := negotiate(library)
+	if err != nil {
+		return found, err
+	}
+	found.API = api.String()
+	if q.Provider == "" {
+		q.Provider = getenv("FI_PROVIDER")
+	}
+	if q.Publish != nil {
+		publishDefaults(q.Publish, api)
+	}
+	loaded, err := loadedProviders(api)
+	if err != nil {
+		return found, fmt.Errorf("list the providers of libfabric %s: %w", library, err)
+	}
+	for _, p := range candidates(q.Provider) {
+		switch {
+		case !slices.Contains(loaded, p.core()):
+			err = errors.New("not in this libfabric, or it found no device")
+		case api < p.since:
+			err = fmt.Errorf("needs libfabric %s", p.since)
+		default:
+			if found.NICs, err = p.discover(q, api); err == nil {
+				return found, nil
+			}
+		}
+		found.PassedOver = append(found.PassedOver, PassedOver{p.name, err.Error()})
+	}
+	return found, found.failure(q)
+}
+
+func (d Discovery) failure(q Query) error {
+	var reasons []string
+	for _, p := range d.PassedOver {
+		reasons = append(reasons, p.String())
+	}
+	cure := "fi_info lists what it offers"
+	if q.Provider != "" {
+		cure = fmt.Sprintf("correct or unset FI_PROVIDER=%q; %s", q.Provider, cure)
+	}
+	return fmt.Errorf("%w in libfabric %s (%s): %s", ErrNoProvider, d.Library, strings.Join(reasons, "; "), cure)
+}
+
+// discover lists the provider's NICs, in the richest configuration that meets the query.
+func (p provider) discover(q Query, api version) ([]*NIC, error) {
+	var unmet error
+	for _, caps := range p.requests(q) {
+		nics, err := p.ask(q, api, caps)
+		if errors.Is(err, errNoAnswer) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		if p.core() == "efa" {
+			if err := probeEFA(nics); err != nil {
+				return nil, err
+			}
+		}
+		if nics = slices.DeleteFunc(nics, q.Need.unmetBy); len(nics) > 0 {
+			return nics, nil
+		}
+		unmet = fmt.Errorf("its NICs lack %s", q.Need)
+	}
+	if unmet != nil {
+		return nil, unmet
+	}
+	return nil, fmt.Errorf("no NIC offers reliable messages and %s", q.Need)
+}
+
+func (n Need) unmetBy(nic *NIC) bool {
+	met := nic.Traits.Write && n != NeedTagged || nic.Traits.Tagged && n != NeedWrite
+	return !met
+}
+
+func (n Need) String() string {
+	const write, tagged = "native writes with completion data", "tagged messages"
+	switch n {
+	case NeedWrite:
+		return write
+	case NeedTagged:
+		return tagged
+	default:
+		return write + " or " + tagged
+	}
+}

@@ -1,0 +1,21 @@
+// Package fabric is weft's only door to libfabric: typed handles over its
+// objects, and a ledger of the ones that are open.
+//
+// [Discover] chooses a provider and describes its NICs. The rest is opened
+// from a [NIC], and closed from the bottom of this picture up:
+//
+//	Fabric
+//	└─ Domain
+//	   ├─ MR
+//	   └─ AV, CQ
+//	      └─ Endpoint
+//	         └─ MR, under Traits.EndpointMR
+//
+// An open that fails leaves nothing behind. Closing a handle that another
+// still depends on is refused and recorded in the [Ledger]; closing it a
+// second time does nothing.
+//
+// Handles are not locked: a domain and everything in it belong to one thread
+// at a time. The exception is that, under Traits.Pins, regions may be
+// registered and closed beside the other calls.
+package fabric

@@ -1,0 +1,185 @@
+package fabric
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Role is what an endpoint is for. It is given only the capabilities of its role.
+type Role uint8
+
+// The roles.
+const (
+	Frames Role = iota // Inject, Send and Recv
+	Writes             // Write and Read, and Recv under Traits.RxCQData
+	Tagged             // SendTagged and RecvTagged, and Read under Traits.Read
+)
+
+// EndpointOptions configure an endpoint.
+type EndpointOptions struct {
+	Role         Role
+	Ops          int  // how many operations can be outstanding; each is posted with an index below this
+	DeviceMemory bool // fail unless the endpoint can safely move GPU memory
+}
+
+// Endpoint is an enabled reliable-datagram endpoint.
+type Endpoint struct {
+	entry entry
+	nic   *NIC
+	cq    *CQ
+	fid   *C.struct_fid_ep // nil once closed
+
+	contexts   unsafe.Pointer // one fi_context2 for each operation, in C memory
+	ops        uint
+	name       []byte
+	ordered128 bool
+	shmLock    int // a descriptor, or -1
+}
+
+// OpenEndpoint opens, binds and enables an endpoint. The AV and the CQ serve it
+// alone, and no other after it.
+func (d *Domain) OpenEndpoint(av *AV, cq *CQ, o EndpointOptions) (*Endpoint, error) {
+	e := &Endpoint{nic: d.nic, cq: cq, shmLock: -1}
+	if err := e.open(d, av, o); err != nil {
+		return nil, d.nic.failed("open endpoint", errors.Join(err, e.Close()))
+	}
+	return e, nil
+}
+
+func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
+	if err := errors.Join(av.entry.usable(), e.cq.entry.usable(), e.nic.Traits.allow(o)); err != nil {
+		return err
+	}
+	if e.cq.used {
+		return errors.New("the completion queue has served another endpoint")
+	}
+	if err := e.create(d, o.Role.unused()); err != nil {
+		return err
+	}
+	e.entry.enter(KindEndpoint, e.nic.Name, &av.entry, &e.cq.entry)
+
+	// The AV comes first: 1.17 crashes on closing an endpoint that has none.
+	if err := check("bind the address vector", C.fi_ep_bind(e.fid, &av.fid.fid, 0)); err != nil {
+		return err
+	}
+	if err := check("bind the completion queue", C.fi_ep_bind(e.fid, &e.cq.fid.fid, C.FI_TRANSMIT|C.FI_RECV)); err != nil {
+		return err
+	}
+	if err := e.configure(o); err != nil {
+		return err
+	}
+	if err := e.enable(); err != nil {
+		return err
+	}
+	if e.contexts = C.calloc(C.size_t(o.Ops)+1, C.sizeof_struct_fi_context2); e.contexts == nil {
+		return fmt.Errorf("allocate %d contexts: %w", o.Ops, unix.ENOMEM)
+	}
+	e.ops = uint(o.Ops)
+	av.nameSize = len(e.name)
+	e.cq.endpoint, e.cq.used = e, true
+	return nil
+}
+
+func (t Traits) allow(o EndpointOptions) error {
+	switch {
+	case o.Ops < 0:
+		return fmt.Errorf("%d is not a number of operations", o.Ops)
+	case o.Role == Writes && !t.Write:
+		return fmt.Errorf("the provider lacks %s", NeedWrite)
+	case o.Role == Tagged && !t.Tagged:
+		return fmt.Errorf("the provider lacks %s", NeedTagged)
+	case o.DeviceMemory && !t.DeviceMemory:
+		return errors.New("the provider lacks device memory")
+	}
+	return nil
+}
+
+// unused returns the capabilities that the role has no use for, and that can cost buffers.
+func (r Role) unused() capabilities {
+	switch r {
+	case Writes:
+		return capTagged
+	case Tagged:
+		return capWrite &^ capRead
+	default:
+		return capTagged | capRead | capWrite
+	}
+}
+
+func (e *Endpoint) create(d *Domain, unused capabilities) error {
+	info := C.fi_dupinfo(e.nic.info)
+	if info == nil {
+		return check("fi_dupinfo", -C.FI_ENOMEM)
+	}
+	defer C.fi_freeinfo(info)
+	info.caps &^= C.uint64_t(unused)
+	info.tx_attr.caps &^= C.uint64_t(unused)
+	info.rx_attr.caps &^= C.uint64_t(unused)
+
+	var fid *C.struct_fid_ep
+	var status C.int
+	keepingSignals(func() { status = C.fi_endpoint(d.fid, info, &fid, nil) })
+	if status == 0 {
+		e.fid = fid
+	}
+	return check("fi_endpoint", status)
+}
+
+// enable makes the endpoint reachable, and learns its name.
+func (e *Endpoint) enable() error {
+	shm := e.nic.Provider == "shm"
+	if shm {
+		name := newSHMName()
+		if err := check("fi_setname", C.fi_setname(&e.fid.fid, unsafe.Pointer(&name[0]), C.size_t(len(name)))); err != nil {
+			return err
+		}
+	}
+	var status C.int
+	keepingSignals(func() { status = C.fi_enable(e.fid) })
+	if err := check("fi_enable", status); err != nil {
+		return err
+	}
+	name, size := make([]byte, maxName), C.size_t(maxName)
+	if err := check("fi_getname", C.fi_getname(&e.fid.fid, unsafe.Pointer(&name[0]), &size)); err != nil {
+		return err
+	}
+	e.name = slices.Clip(slices.Clone(name[:size]))
+	if shm {
+		var err error
+		if e.shmLock, err = lockFile(filepath.Join(shmDirectory, unix.ByteSliceToString(e.name))); err != nil {
+			return fmt.Errorf("lock the endpoint's file in %s: %w", shmDirectory, err)
+		}
+	}
+	return nil
+}
+
+// Name returns the address that peers insert into their AVs. It must not be changed.
+func (e *Endpoint) Name() []byte { return e.name }
+
+// Ordered128 reports whether the provider promised that each aligned 128 bytes
+// of this endpoint's transfers land in order.
+func (e *Endpoint) Ordered128() bool { return e.ordered128 }
+
+// Close closes the endpoint, which takes back every buffer that was posted to
+// it, without completions.
+func (e *Endpoint) Close() error {
+	return e.entry.leave(func() error {
+		if err := closeFID(&e.fid.fid); err != nil {
+			return err
+		}
+		C.free(e.contexts)
+		e.fid, e.contexts, e.ops, e.cq.endpoint = nil, nil, 0, nil
+		if e.shmLock >= 0 {
+			_ = unix.Close(e.shmLock) // nothing was written through it
+		}
+		return nil
+	})
+}

@@ -1,0 +1,165 @@
+package fabric
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"strings"
+	"unsafe"
+)
+
+// capabilities is a set of libfabric's capability bits.
+type capabilities uint64
+
+const (
+	capMessages capabilities = C.FI_MSG | C.FI_SEND | C.FI_RECV
+	capTagged   capabilities = C.FI_TAGGED
+	capRead     capabilities = C.FI_RMA | C.FI_READ | C.FI_REMOTE_READ
+	capWrite    capabilities = C.FI_RMA | C.FI_WRITE | C.FI_REMOTE_WRITE
+	capDevice   capabilities = C.FI_HMEM
+)
+
+var errNoAnswer = errors.New("libfabric has no such configuration")
+
+// requests lists the capabilities to ask of the provider, richest first. On
+// every provider that has both writes and tags, the first is granted.
+func (p provider) requests(q Query) []capabilities {
+	const writes, tags = capMessages | capWrite | capRead, capMessages | capTagged
+	var host []capabilities
+	if p.fabric != "efa-direct" {
+		host = append(host, writes|tags)
+	}
+	if q.Need != NeedTagged {
+		host = append(host, writes)
+	}
+	if q.Need != NeedWrite && p.fabric != "efa-direct" {
+		host = append(host, tags|capRead, tags)
+	}
+	if !q.DeviceMemory || p.sockets {
+		return host
+	}
+	var device []capabilities
+	for _, caps := range host {
+		device = append(device, caps|capDevice)
+	}
+	return append(device, host...)
+}
+
+// loadedProviders names the providers in the library, without waking any of them.
+func loadedProviders(api version) ([]string, error) {
+	list, err := getinfo(api, C.FI_PROV_ATTR_ONLY, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer C.fi_freeinfo(list)
+	var names []string
+	for info := list; info != nil; info = info.next {
+		names = append(names, strings.ToLower(C.GoString(info.fabric_attr.prov_name)))
+	}
+	return names, nil
+}
+
+func getinfo(api version, flags C.uint64_t, hints *C.struct_fi_info) (list *C.struct_fi_info, err error) {
+	var status C.int
+	keepingSignals(func() { status = C.fi_getinfo(C.uint32_t(api), nil, nil, flags, hints, &list) })
+	if status == -C.FI_ENODATA {
+		return nil, errNoAnswer
+	}
+	return list, check("fi_getinfo", status)
+}
+
+// ask makes one call of fi_getinfo, and returns the NICs that the query wants of its answers.
+func (p provider) ask(q Query, api version, caps capabilities) ([]*NIC, error) {
+	hints := C.fi_allocinfo()
+	if hints == nil {
+		return nil, check("fi_allocinfo", -C.FI_ENOMEM)
+	}
+	defer C.fi_freeinfo(hints)
+	p.fillHints(hints, q, caps)
+	list, err := getinfo(api, 0, hints)
+	if err != nil {
+		return nil, err
+	}
+	defer C.fi_freeinfo(list)
+
+	var infos []*C.struct_fi_info
+	var offers []offer
+	for info := list; info != nil; info = info.next {
+		if p.gave(info) {
+			offers = append(offers, offerOf(info, len(infos)))
+			infos = append(infos, info)
+		}
+	}
+	if len(offers) == 0 {
+		return nil, errNoAnswer
+	}
+	if p.sockets {
+		if offers, err = q.chooseInterfaces(offers, ifaceVariable(p)); err != nil {
+			return nil, err
+		}
+	}
+	var nics []*NIC
+	for _, o := range eachOnce(offers) {
+		nic, err := newNIC(p, infos[o.index], q.Iface)
+		if err != nil {
+			return nil, err
+		}
+		nics = append(nics, nic)
+	}
+	return nics, nil
+}
+
+// fillHints offers every mode that weft can obey. The provider keeps those it needs.
+func (p provider) fillHints(hints *C.struct_fi_info, q Query, caps capabilities) {
+	hints.caps = C.uint64_t(caps)
+	hints.mode = C.FI_CONTEXT | C.FI_CONTEXT2 | C.FI_RX_CQ_DATA
+	hints.ep_attr._type = C.FI_EP_RDM
+
+	domain := hints.domain_attr
+	domain.threading = C.FI_THREAD_SAFE
+	domain.mr_mode = C.FI_MR_LOCAL | C.FI_MR_ENDPOINT | C.FI_MR_VIRT_ADDR | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY
+	if caps&capDevice != 0 {
+		domain.mr_mode |= C.FI_MR_HMEM
+	}
+	if caps&capWrite == capWrite {
+		domain.cq_data_size = 4
+	}
+	switch q.Progress {
+	case ProgressAuto:
+		domain.control_progress, domain.data_progress = C.FI_PROGRESS_AUTO, C.FI_PROGRESS_AUTO
+	case ProgressManual:
+		domain.control_progress, domain.data_progress = C.FI_PROGRESS_MANUAL, C.FI_PROGRESS_MANUAL
+	case ProgressUnspecified:
+	}
+
+	name := p.libfabricName()
+	if name == p.core() {
+		name += ";^ofi_rxm;^ofi_rxd;^ofi_mrail" // or each of them would ask the provider again
+	}
+	hints.fabric_attr.prov_name = C.CString(name)
+	if p.fabric != "" {
+		hints.fabric_attr.name = C.CString(p.fabric)
+	}
+}
+
+// gave reports whether an answer is from exactly this provider.
+func (p provider) gave(info *C.struct_fi_info) bool {
+	direct := C.GoString(info.fabric_attr.name) == "efa-direct"
+	return strings.EqualFold(C.GoString(info.fabric_attr.prov_name), p.libfabricName()) &&
+		direct == (p.fabric == "efa-direct")
+}
+
+func offerOf(info *C.struct_fi_info, index int) offer {
+	o := offer{index: index, name: C.GoString(info.domain_attr.name)}
+	if isSocketFormat(info.addr_format) && info.src_addr != nil {
+
+		at, _ := socketAddress(unsafe.Slice((*byte)(info.src_addr), info.src_addrlen))
+		o.ip = at.Addr()
+	}
+	return o
+}
+
+func isSocketFormat(format C.uint32_t) bool {
+	return format == C.FI_SOCKADDR || format == C.FI_SOCKADDR_IN || format == C.FI_SOCKADDR_IN6
+}

@@ -1,0 +1,126 @@
+package fabric
+
+// #include "calls.h"
+import "C"
+
+import (
+	"math"
+	"math/bits"
+	"runtime"
+)
+
+// NIC describes one network interface under one provider. It is immutable,
+// holds nothing open and needs no Close.
+type NIC struct {
+	Name     string // libfabric's domain name: "eth0", "mlx5_0", "rdmap16s27-rdm"
+	Provider string // "tcp", "net", "tcp;ofi_rxm", "shm", "verbs;ofi_rxm", "efa", "efa-direct", "cxi"...
+	PCIPath  string // under /sys/devices; empty for a virtual interface
+	Speed    uint64 // bit/s
+	Traits   Traits
+
+	provider provider
+	info     *C.struct_fi_info // freed when the NIC is collected
+	iface    Iface             // the device memory that the query was about
+}
+
+// Traits is what a NIC can do, and what it asks of its user.
+type Traits struct {
+	Write  bool // fi_writedata with at least 4 bytes of data, not emulated
+	Read   bool
+	Tagged bool
+
+	MaxMessage uint64 // the largest send, tagged or not
+	MaxWrite   uint64 // the largest write or read
+	InjectSize int
+	CQDataSize int // bytes
+	TagBits    int
+	KeySize    int // bytes
+	TxDepth    int
+	RxDepth    int
+
+	LocalMR          bool // every buffer needs a descriptor
+	EndpointMR       bool // a region serves one endpoint, and closes before it
+	ProviderKeys     bool // the key given to Register is ignored
+	VirtualAddresses bool // see MR.Remote
+	RxCQData         bool // a peer's write consumes a posted receive
+	DeviceMemory     bool // FI_HMEM; only a registration proves it for a given GPU
+	DMABuf           bool
+
+	Pins              bool // registering is slow, and safe beside data calls on another thread
+	DomainPerEndpoint bool // an endpoint must close together with a Domain of its own
+	Connected         bool // there are connections underneath, which back off or wedge
+}
+
+// TCP reports whether the NIC is reached through the kernel's sockets.
+func (n *NIC) TCP() bool { return n.provider.sockets }
+
+// newNIC describes the NIC behind one of fi_getinfo's answers, which it copies.
+func newNIC(p provider, answer *C.struct_fi_info, iface Iface) (*NIC, error) {
+	info := C.fi_dupinfo(answer)
+	if info == nil {
+		return nil, check("fi_dupinfo", -C.FI_ENOMEM)
+	}
+	// An answer points at any matching objects that happen to be open.
+	info.fabric_attr.fabric, info.domain_attr.domain = nil, nil
+	if !p.pins {
+		info.domain_attr.threading = C.FI_THREAD_DOMAIN // spares the provider its locks
+	}
+	n := &NIC{
+		Name:     C.GoString(info.domain_attr.name),
+		Provider: p.name,
+		Traits:   traitsOf(p, info),
+		provider: p,
+		info:     info,
+		iface:    iface,
+	}
+	n.PCIPath, n.Speed = locate(n)
+	runtime.AddCleanup(n, func(info *C.struct_fi_info) { C.fi_freeinfo(info) }, info)
+	return n, nil
+}
+
+func traitsOf(p provider, info *C.struct_fi_info) Traits {
+	can := func(caps C.uint64_t) bool { return info.caps&caps == caps }
+	needs := func(mode C.int) bool { return info.domain_attr.mr_mode&mode != 0 }
+	size := func(n C.size_t) int { return int(min(n, math.MaxInt32)) }
+	t := Traits{
+		Write:  can(C.FI_RMA|C.FI_WRITE|C.FI_REMOTE_WRITE) && info.domain_attr.cq_data_size >= 4,
+		Read:   can(C.FI_RMA | C.FI_READ | C.FI_REMOTE_READ),
+		Tagged: can(C.FI_TAGGED),
+
+		MaxMessage: uint64(info.ep_attr.max_msg_size),
+		MaxWrite:   uint64(info.ep_attr.max_msg_size),
+		InjectSize: size(info.tx_attr.inject_size),
+		CQDataSize: size(info.domain_attr.cq_data_size),
+		KeySize:    size(info.domain_attr.mr_key_size),
+		TxDepth:    size(info.tx_attr.size),
+		RxDepth:    size(info.rx_attr.size),
+
+		LocalMR:          needs(C.FI_MR_LOCAL),
+		EndpointMR:       needs(C.FI_MR_ENDPOINT),
+		ProviderKeys:     needs(C.FI_MR_PROV_KEY),
+		VirtualAddresses: needs(C.FI_MR_VIRT_ADDR),
+		RxCQData:         (info.mode|info.rx_attr.mode)&C.FI_RX_CQ_DATA != 0,
+		DeviceMemory:     can(C.FI_HMEM),
+		DMABuf:           can(C.FI_HMEM) && p.pins && version(info.fabric_attr.api_version) >= v1_20,
+
+		Pins:              p.pins,
+		DomainPerEndpoint: p.xnet,
+		Connected:         p.connected,
+	}
+	if t.Tagged {
+		t.TagBits = tagBits(uint64(info.ep_attr.mem_tag_format))
+	}
+	if p.name == "cxi" {
+		// cxi reports its completion data for messages, whether or not writes carry it.
+		t.Write = t.Write && t.ProviderKeys && switchedOn("FI_CXI_ENABLE_WRITEDATA")
+	}
+	return t
+}
+
+// tagBits reads a mem_tag_format, whose leading zeros are the bits that are ignored.
+func tagBits(format uint64) int {
+	if format == 0 {
+		return 64
+	}
+	return bits.Len64(format)
+}
