@@ -11,10 +11,10 @@ import (
 	"strings"
 )
 
-// The variables that weft itself reads, and that `weft run` sets.
+// The variables that `weft run` sets. The first two are torchrun's too.
 const (
-	RankVariable       = "WEFT_RANK"
-	SizeVariable       = "WEFT_SIZE"
+	RankVariable       = "RANK"
+	SizeVariable       = "WORLD_SIZE"
 	RendezvousVariable = "WEFT_RENDEZVOUS"
 	JobVariable        = "WEFT_JOB"
 )
@@ -52,12 +52,11 @@ type launcher struct {
 // Launchers nest: srun starts mpirun's daemons or torchrun, and so does a
 // Kubernetes Job. The innermost one started this process, so it comes first.
 var launchers = []launcher{
-	{RankVariable, []string{SizeVariable}, nil, nil},
-	{"RANK", []string{"WORLD_SIZE"}, []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}, nil},
+	{RankVariable, []string{SizeVariable}, []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}, nil},
 	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIAddress},
 	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, hydraAddress},
 	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},
-	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "WORLD_SIZE", "JOB_COMPLETIONS"}, nil, kubernetesAddress},
+	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "JOB_COMPLETIONS"}, nil, kubernetesAddress},
 }
 
 // Detect finds the launcher that started this process.
@@ -112,13 +111,15 @@ func masterAddress(env Env, p Place) (string, error) {
 	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
 }
 
-// onHost gives each job a port of its own, below those that Linux hands out to
-// outgoing connections and those of Kubernetes node ports.
+// These ports lie below Linux's ephemeral ones and Kubernetes' node ports.
+const firstPort, ports = 20000, 9000
+
+// onHost gives each job a port of its own.
 func onHost(host, job string) string {
 	if host == "" {
 		return ""
 	}
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(job)) // cannot fail
-	return net.JoinHostPort(host, strconv.Itoa(20000+int(hash.Sum32()%9000)))
+	return net.JoinHostPort(host, strconv.Itoa(firstPort+int(hash.Sum32()%ports)))
 }

@@ -22,9 +22,9 @@ func envOf(settings string) Env {
 func TestDetect(t *testing.T) {
 	const slurm = " SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_STEP_NODELIST=r[1-2]-gpu[007,010-012],login"
 	for settings, want := range map[string]Place{
-		"WEFT_RANK=1 WEFT_SIZE=2 WEFT_JOB=j WEFT_RENDEZVOUS=h:1" + slurm: {1, 2, "j", "h:1"},
-		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=::1 MASTER_PORT=29500" + slurm:  {1, 4, "", "[::1]:29501"},
-		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=h MASTER_PORT=65535":            {1, 4, "", "h:65534"},
+		"RANK=1 WORLD_SIZE=2 WEFT_JOB=j WEFT_RENDEZVOUS=h:1" + slurm:    {1, 2, "j", "h:1"},
+		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=::1 MASTER_PORT=29500" + slurm: {1, 4, "", "[::1]:29501"},
+		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=h MASTER_PORT=65535":           {1, 4, "", "h:65534"},
 		"RANK=1 WORLD_SIZE=4": {1, 4, "", ""},
 
 		slurm:                           {5, 8, "77.2", onHost("r1-gpu007", "77.2")},
@@ -33,7 +33,7 @@ func TestDetect(t *testing.T) {
 		"PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2":                                                       {1, 2, "", onHost(loopback, "")},
 		"OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2 PMIX_NAMESPACE=9":   {1, 2, "9", onHost(loopback, "9")},
 		"OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_MCA_orte_hnp_uri=9.0;tcp://192.0.2.1,::1:7": {1, 2, "", onHost("192.0.2.1", "")},
-		"JOB_COMPLETION_INDEX=3 WEFT_SIZE=4 HOSTNAME=my-job-3":                                          {3, 4, "", onHost("my-job-0.my-job", "my-job")},
+		"JOB_COMPLETION_INDEX=3 WORLD_SIZE=4 HOSTNAME=my-job-3":                                         {3, 4, "", onHost("my-job-0.my-job", "my-job")},
 	} {
 		if got, err := Detect(envOf(settings)); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v; want %+v", settings, got, err, want)
@@ -46,7 +46,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"RANK=4 WORLD_SIZE=4":                                `RANK="4" is not a rank from 0 to 3`,
 		"RANK=x WORLD_SIZE=4":                                `RANK="x"`,
 		"RANK=0 WORLD_SIZE=0":                                `WORLD_SIZE="0"`,
-		"JOB_COMPLETION_INDEX=0":                             "set WEFT_SIZE",
+		"JOB_COMPLETION_INDEX=0":                             "set WORLD_SIZE",
 		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=h MASTER_PORT=http": `MASTER_PORT="http"`,
 	} {
 		if _, err := Detect(envOf(settings)); err == nil || !strings.Contains(err.Error(), want) {
