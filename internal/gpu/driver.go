@@ -1,0 +1,124 @@
+// Package gpu asks the CUDA or ROCm driver the little that weft needs: which
+// GPU a pointer is on, and a buffer on which to try a registration.
+//
+// The driver is loaded at run time, so one binary serves hosts with and without
+// one. It is never unloaded: neither driver survives that.
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/fabric"
+)
+
+// ErrNoDriver is wrapped by Load's error when there is no GPU to be had.
+var ErrNoDriver = errors.New("no GPU driver")
+
+// trialSize is one GPU page, and a whole number of host pages on any machine.
+const trialSize = 64 << 10
+
+// A Driver is a loaded GPU driver. It is safe for concurrent use, and needs no Close.
+type Driver struct {
+	iface fabric.Iface
+	api   vendorAPI
+}
+
+// vendorAPI is what differs between the drivers.
+type vendorAPI interface {
+	locate(ptr uintptr) (device int, err error)
+	// enter readies the calling thread to allocate on a GPU, until leave.
+	enter() (device int, leave func(), err error)
+	alloc(size uintptr) (uintptr, error)
+	free(ptr uintptr)
+	export(ptr, size uintptr) (fabric.DMABuf, error)
+}
+
+// A vendor is a driver that might be installed.
+type vendor struct {
+	iface fabric.Iface
+	files []string
+	start func(*library) (vendorAPI, error)
+}
+
+var vendors = []vendor{
+	{fabric.CUDA, []string{"libcuda.so.1"}, startCUDA},
+	{fabric.ROCm, []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"}, startROCm},
+}
+
+// Load returns the first driver that has a GPU, preferring one that the process
+// has already loaded. It creates no context. Call it during start-up: it takes
+// the dynamic loader's lock.
+func Load() (*Driver, error) { return load(vendors) }
+
+func load(vendors []vendor) (*Driver, error) {
+	var reasons []string
+	tried := make(map[fabric.Iface]bool)
+	for _, mode := range []openMode{ifResident, fromDisk} {
+		for _, v := range vendors {
+			if tried[v.iface] {
+				continue
+			}
+			lib, err := openLibrary(v.files, mode)
+			if err != nil && mode == ifResident {
+				continue
+			}
+			tried[v.iface] = true
+			if err == nil {
+				var api vendorAPI
+				if api, err = v.start(lib); err == nil {
+					return &Driver{v.iface, api}, nil
+				}
+			}
+			reasons = append(reasons, fmt.Sprintf("%s: %v", v.iface, err))
+		}
+	}
+	return nil, fmt.Errorf("%w (%s)", ErrNoDriver, strings.Join(reasons, "; "))
+}
+
+// Iface returns libfabric's name for this driver's memory.
+func (d *Driver) Iface() fabric.Iface { return d.iface }
+
+// Locate returns the ordinal of the GPU that ptr is on. It needs no context,
+// so any thread may call it.
+func (d *Driver) Locate(ptr uintptr) (device int, err error) {
+	if device, err = d.api.locate(ptr); err != nil {
+		return 0, fmt.Errorf("address %#x is not %s device memory: %w", ptr, d.iface, err)
+	}
+	return device, nil
+}
+
+// Trial lends a small device buffer to try, first by address and then as a
+// DMA-BUF, and returns how each went. try must let go of it before returning.
+//
+// Call it on the thread that NCCL called on, so that the buffer is on the GPU
+// which that thread has chosen.
+func (d *Driver) Trial(try func(fabric.Memory) error) (plain, dmabuf error) {
+	runtime.LockOSThread() // the drivers keep the current GPU in the thread
+	defer runtime.UnlockOSThread()
+
+	device, leave, err := d.api.enter()
+	if err != nil {
+		return err, err
+	}
+	defer leave()
+	base, err := d.api.alloc(2 * trialSize) // small allocations are not aligned
+	if err != nil {
+		return err, err
+	}
+	defer d.api.free(base)
+
+	m := fabric.Memory{Start: (base + trialSize - 1) &^ (trialSize - 1), Size: trialSize, Iface: d.iface, Device: device}
+	plain = try(m)
+	exported, err := d.api.export(m.Start, m.Size)
+	if err != nil {
+		return plain, fmt.Errorf("export a DMA-BUF: %w", err)
+	}
+	defer func() { _ = unix.Close(exported.FD) }()
+	m.DMABuf = &exported
+	return plain, try(m)
+}
