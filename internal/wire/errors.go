@@ -36,6 +36,8 @@ type Error struct {
 	Peer  string // printable: host, process and address
 	Cause string
 	Err   error // the underlying error, if any
+
+	reported bool // it has been logged
 }
 
 func (e *Error) Error() string {
