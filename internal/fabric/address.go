@@ -52,6 +52,8 @@ func (n *NIC) checkName(name []byte, size int) error {
 		}
 	case len(name) != size || size == 0:
 		return fmt.Errorf("it has %d bytes, and addresses here have %d", len(name), size)
+	case len(bytes.Trim(name, "\x00")) == 0:
+		return errors.New("it is blank")
 	case isSocketFormat(n.info.addr_format):
 		if at, ok := socketAddress(name); !ok || at.Port() == 0 || at.Addr().IsUnspecified() {
 			return errors.New("it is not an IP address and port")

@@ -78,7 +78,7 @@ func Discover(q Query) (Discovery, error) {
 		q.Provider = getenv("FI_PROVIDER")
 	}
 	if q.Publish != nil {
-		publishDefaults(q.Publish, api)
+		q.publishDefaults(api)
 	}
 	loaded, err := loadedProviders(api)
 	if err != nil {
@@ -115,8 +115,8 @@ func (d Discovery) failure(q Query) error {
 // discover lists the provider's NICs, in the richest configuration that meets the query.
 func (p provider) discover(q Query, api version) ([]*NIC, error) {
 	var unmet error
-	for _, caps := range p.requests(q) {
-		nics, err := p.ask(q, api, caps)
+	for _, r := range p.requests(q) {
+		nics, err := p.ask(q, api, r)
 		if errors.Is(err, errNoAnswer) {
 			continue
 		}

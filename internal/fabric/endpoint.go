@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Role is what an endpoint is for. It is given only the capabilities of its role.
+// Role is what an endpoint is for.
 type Role uint8
 
 // The roles.
@@ -61,13 +61,15 @@ func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
 	if e.cq.used {
 		return errors.New("the completion queue has served another endpoint")
 	}
-	if err := e.create(d, o.Role.unused()); err != nil {
+	if err := e.create(d); err != nil {
 		return err
 	}
 	e.entry.enter(KindEndpoint, e.nic.Name, &av.entry, &e.cq.entry)
 
-	// The AV comes first: 1.17 crashes on closing an endpoint that has none.
+	// 1.17 crashes on closing an endpoint that has no AV. So the AV comes first,
+	// and if that fails it is tried again, only for the sake of the rollback.
 	if err := check("bind the address vector", C.fi_ep_bind(e.fid, &av.fid.fid, 0)); err != nil {
+		C.fi_ep_bind(e.fid, &av.fid.fid, 0)
 		return err
 	}
 	if err := check("bind the completion queue", C.fi_ep_bind(e.fid, &e.cq.fid.fid, C.FI_TRANSMIT|C.FI_RECV)); err != nil {
@@ -102,31 +104,10 @@ func (t Traits) allow(o EndpointOptions) error {
 	return nil
 }
 
-// unused returns the capabilities that the role has no use for, and that can cost buffers.
-func (r Role) unused() capabilities {
-	switch r {
-	case Writes:
-		return capTagged
-	case Tagged:
-		return capWrite &^ capRead
-	default:
-		return capTagged | capRead | capWrite
-	}
-}
-
-func (e *Endpoint) create(d *Domain, unused capabilities) error {
-	info := C.fi_dupinfo(e.nic.info)
-	if info == nil {
-		return check("fi_dupinfo", -C.FI_ENOMEM)
-	}
-	defer C.fi_freeinfo(info)
-	info.caps &^= C.uint64_t(unused)
-	info.tx_attr.caps &^= C.uint64_t(unused)
-	info.rx_attr.caps &^= C.uint64_t(unused)
-
+func (e *Endpoint) create(d *Domain) error {
 	var fid *C.struct_fid_ep
 	var status C.int
-	keepingSignals(func() { status = C.fi_endpoint(d.fid, info, &fid, nil) })
+	keepingSignals(func() { status = C.fi_endpoint(d.fid, e.nic.info, &fid, nil) })
 	if status == 0 {
 		e.fid = fid
 	}
@@ -172,8 +153,12 @@ func (e *Endpoint) Ordered128() bool { return e.ordered128 }
 // it, without completions.
 func (e *Endpoint) Close() error {
 	return e.entry.leave(func() error {
+		accepted := e.acceptedSockets()
 		if err := closeFID(&e.fid.fid); err != nil {
 			return err
+		}
+		for _, s := range accepted {
+			s.closeIfOrphaned()
 		}
 		C.free(e.contexts)
 		e.fid, e.contexts, e.ops, e.cq.endpoint = nil, nil, 0, nil

@@ -27,30 +27,41 @@ func switchedOn(name string) bool {
 }
 
 // publishDefaults sets what libfabric accepts only through the environment.
-func publishDefaults(publish func(name, value string), api version) {
+func (q Query) publishDefaults(api version) {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // an unknown kernel counts as an old one
-	for _, v := range defaults(unix.ByteSliceToString(system.Release[:]), api, driverLoaded) {
+	for _, v := range defaults(q.Provider, api, unix.ByteSliceToString(system.Release[:]), driverLoaded) {
 		if getenv(v.name) == "" {
-			publish(v.name, v.value)
+			q.Publish(v.name, v.value)
 		}
 	}
 }
 
-func defaults(kernel string, api version, loaded func(driver string) bool) []variable {
+// defaults returns the variables that matter on this host. Everything in the
+// process sees them, so there are as few as will do.
+func defaults(setting string, api version, kernel string, loaded func(driver string) bool) []variable {
 	var wanted []variable
-	want := func(when bool, driver, name, value string) {
-		if when && loaded(driver) {
+	want := func(when bool, name, value string) {
+		if when {
 			wanted = append(wanted, variable{name, value})
 		}
 	}
-	forkIsUnsafe := !copiesPinnedPagesOnFork(kernel)
-	want(forkIsUnsafe, "ib_uverbs", "RDMAV_FORK_SAFE", "1")
-	want(forkIsUnsafe, "efa", "FI_EFA_FORK_SAFE", "1")
-	want(forkIsUnsafe, "cxi_user", "CXI_FORK_SAFE", "1")
-	want(forkIsUnsafe, "cxi_user", "CXI_FORK_SAFE_HP", "1")
-	want(api < v1_18, "efa", "FI_EFA_USE_DEVICE_RDMA", "1")
-	want(api < v1_19, "efa", "FI_EFA_ENABLE_SHM_TRANSFER", "0")
+	if !copiesPinnedPagesOnFork(kernel) {
+		want(loaded("ib_uverbs"), "RDMAV_FORK_SAFE", "1")
+		want(loaded("efa"), "FI_EFA_FORK_SAFE", "1")
+		want(loaded("cxi_user"), "CXI_FORK_SAFE", "1")
+		want(loaded("cxi_user"), "CXI_FORK_SAFE_HP", "1")
+	}
+	want(api < v1_18 && loaded("efa"), "FI_EFA_USE_DEVICE_RDMA", "1")
+	want(api < v1_19 && loaded("efa"), "FI_EFA_ENABLE_SHM_TRANSFER", "0")
+
+	// By default a tcp domain fills 17 MB, and ofi_rxm over tcp 70 MB for each
+	// endpoint, with room for unexpected messages. weft sends almost none.
+	allowed := candidates(setting)
+	native := slices.ContainsFunc(allowed, func(p provider) bool { return p.xnet })
+	layered := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp;ofi_rxm" })
+	want(native && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")
+	want(layered && setting != "" && (!native || api < v1_18), "FI_OFI_RXM_MSG_RX_SIZE", "128")
 	return wanted
 }
 

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -22,26 +23,33 @@ const (
 
 var errNoAnswer = errors.New("libfabric has no such configuration")
 
-// requests lists the capabilities to ask of the provider, richest first. On
-// every provider that has both writes and tags, the first is granted.
-func (p provider) requests(q Query) []capabilities {
+// request is what one call of fi_getinfo asks for.
+type request struct {
+	caps     capabilities
+	rxCQData bool
+}
+
+// requests lists what to ask of the provider, best first. Most grant the first.
+func (p provider) requests(q Query) []request {
 	const writes, tags = capMessages | capWrite | capRead, capMessages | capTagged
-	var host []capabilities
-	if p.fabric != "efa-direct" {
-		host = append(host, writes|tags)
+	hasTags := p.fabric != "efa-direct"
+	var host []request
+	if hasTags {
+		host = append(host, request{caps: writes | tags})
 	}
 	if q.Need != NeedTagged {
-		host = append(host, writes)
+		// Once offered FI_RX_CQ_DATA, efa-direct takes it even where it has no need to.
+		host = append(host, request{caps: writes}, request{caps: writes, rxCQData: true})
 	}
-	if q.Need != NeedWrite && p.fabric != "efa-direct" {
-		host = append(host, tags|capRead, tags)
+	if q.Need != NeedWrite && hasTags {
+		host = append(host, request{caps: tags | capRead}, request{caps: tags})
 	}
 	if !q.DeviceMemory || p.sockets {
 		return host
 	}
-	var device []capabilities
-	for _, caps := range host {
-		device = append(device, caps|capDevice)
+	device := slices.Clone(host)
+	for i := range device {
+		device[i].caps |= capDevice
 	}
 	return append(device, host...)
 }
@@ -70,13 +78,13 @@ func getinfo(api version, flags C.uint64_t, hints *C.struct_fi_info) (list *C.st
 }
 
 // ask makes one call of fi_getinfo, and returns the NICs that the query wants of its answers.
-func (p provider) ask(q Query, api version, caps capabilities) ([]*NIC, error) {
+func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 	hints := C.fi_allocinfo()
 	if hints == nil {
 		return nil, check("fi_allocinfo", -C.FI_ENOMEM)
 	}
 	defer C.fi_freeinfo(hints)
-	p.fillHints(hints, q, caps)
+	p.fillHints(hints, q, r)
 	list, err := getinfo(api, 0, hints)
 	if err != nil {
 		return nil, err
@@ -111,18 +119,21 @@ func (p provider) ask(q Query, api version, caps capabilities) ([]*NIC, error) {
 }
 
 // fillHints offers every mode that weft can obey. The provider keeps those it needs.
-func (p provider) fillHints(hints *C.struct_fi_info, q Query, caps capabilities) {
-	hints.caps = C.uint64_t(caps)
-	hints.mode = C.FI_CONTEXT | C.FI_CONTEXT2 | C.FI_RX_CQ_DATA
+func (p provider) fillHints(hints *C.struct_fi_info, q Query, r request) {
+	hints.caps = C.uint64_t(r.caps)
+	hints.mode = C.FI_CONTEXT | C.FI_CONTEXT2
+	if r.rxCQData {
+		hints.mode |= C.FI_RX_CQ_DATA
+	}
 	hints.ep_attr._type = C.FI_EP_RDM
 
 	domain := hints.domain_attr
 	domain.threading = C.FI_THREAD_SAFE
 	domain.mr_mode = C.FI_MR_LOCAL | C.FI_MR_ENDPOINT | C.FI_MR_VIRT_ADDR | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY
-	if caps&capDevice != 0 {
+	if r.caps&capDevice != 0 {
 		domain.mr_mode |= C.FI_MR_HMEM
 	}
-	if caps&capWrite == capWrite {
+	if r.caps&capWrite == capWrite {
 		domain.cq_data_size = 4
 	}
 	switch q.Progress {

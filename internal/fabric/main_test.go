@@ -9,8 +9,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for _, name := range []string{"FI_TCP_IFACE", "FI_NET_IFACE"} {
-		if err := os.Setenv(name, "lo"); err != nil {
+	for name, value := range map[string]string{"FI_TCP_IFACE": "lo", "FI_NET_IFACE": "lo", "FI_OFI_RXM_MSG_RX_SIZE": "128"} {
+		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
 	}

@@ -76,7 +76,7 @@ func probeEFA(nics []*NIC) error {
 	})
 }
 
-// withEndpoint lends an endpoint that has every capability and is never enabled.
+// withEndpoint lends an endpoint that is never enabled.
 func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
 	f, err := n.Open()
 	if err != nil {
@@ -90,7 +90,7 @@ func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
 	defer func() { err = errors.Join(err, d.Close()) }()
 
 	e := &Endpoint{nic: n}
-	if err := e.create(d, 0); err != nil {
+	if err := e.create(d); err != nil {
 		return n.failed("probe an endpoint", err)
 	}
 	use(e)

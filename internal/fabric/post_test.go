@@ -103,6 +103,7 @@ func TestAnEndpointReadsFromItself(t *testing.T) {
 }
 
 func TestAFailedOperationIsACompletion(t *testing.T) {
+	onOrdinaryLibfabric(t)
 	nic := must(Discover(Query{Provider: "tcp;ofi_rxm"}))(t).NICs[0]
 	a, b := newPair(t, nic, Frames)
 	b.post(func() error { return b.ep.Recv(6, b.buffer(0, 4)) })

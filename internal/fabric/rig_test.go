@@ -35,11 +35,23 @@ func owned[T io.Closer](handle T, err error) func(testing.TB) T {
 	}
 }
 
+func providerIsChosen() bool {
+	return os.Getenv("FI_PROVIDER") != "" || os.Getenv("STRICT_PROFILE") != ""
+}
+
+// onOrdinaryLibfabric skips a test that names its providers, when the environment hides them.
+func onOrdinaryLibfabric(t *testing.T) {
+	t.Helper()
+	if providerIsChosen() {
+		t.Skip("the environment chooses the provider")
+	}
+}
+
 // onEachProvider runs a test on the providers that every libfabric has, or on
 // the one that the environment chooses.
 func onEachProvider(t *testing.T, test func(*testing.T, *NIC)) {
 	names := []string{"tcp", "tcp;ofi_rxm", "shm"}
-	if os.Getenv("FI_PROVIDER") != "" || os.Getenv("STRICT_PROFILE") != "" {
+	if providerIsChosen() {
 		names = []string{""}
 	}
 	for _, name := range names {

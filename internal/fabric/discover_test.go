@@ -1,0 +1,171 @@
+package fabric
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestCandidates(t *testing.T) {
+	for setting, want := range map[string]string{
+		"":                "efa-direct efa cxi opx verbs;ofi_rxm tcp net tcp;ofi_rxm psm3 shm",
+		"efa":             "efa-direct efa",
+		" TCP ":           "tcp net tcp;ofi_rxm",
+		"net":             "tcp net",
+		"tcp;ofi_rxm":     "tcp;ofi_rxm",
+		"verbs":           "verbs;ofi_rxm",
+		"verbs,ofi_rxm":   "verbs;ofi_rxm",
+		"ofi_rxm":         "verbs;ofi_rxm tcp;ofi_rxm",
+		"shm,cxi":         "cxi shm",
+		"udp;ofi_rxd":     "udp;ofi_rxd",
+		"^efa,tcp,psm3":   "cxi opx verbs;ofi_rxm net shm",
+		"^ofi_rxm,cxi,no": "efa-direct efa opx tcp net psm3 shm",
+	} {
+		var names []string
+		for _, p := range candidates(setting) {
+			names = append(names, p.name)
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("%q allows %q, want %q", setting, got, want)
+		}
+	}
+}
+
+// offers reads "name=address" pairs.
+func offers(list string) []offer {
+	var all []offer
+	for i, item := range strings.Fields(list) {
+		name, address, _ := strings.Cut(item, "=")
+		all = append(all, offer{i, name, netip.MustParseAddr(address)})
+	}
+	return all
+}
+
+func TestChoiceOfInterfaces(t *testing.T) {
+	const host = "eth10=fd00::a eth10=10.0.0.10 eth2=10.0.0.2 eth2=10.0.1.2 ib0=10.1.0.1 docker0=172.17.0.1 lo=::1 lo=127.0.0.1"
+	const sixOnly = "eth0=fe80::1 eth0=fd00::1 lo=127.0.0.1"
+	for name, c := range map[string]struct {
+		host    string
+		query   Query
+		iface   string
+		want    string
+		wantErr string
+	}{
+		"each once, in order":    {host: host, want: "eth2=10.0.0.2 eth10=10.0.0.10 ib0=10.1.0.1"},
+		"loopback alone":         {host: "docker0=172.17.0.1 lo=127.0.0.1", query: Query{Exclude: []string{"lo", "docker0"}}, want: "lo=127.0.0.1"},
+		"other exclusions":       {host: host, query: Query{Exclude: []string{"eth2", "eth10", "ib"}}, want: "docker0=172.17.0.1 ib0=10.1.0.1"},
+		"prefix":                 {host: host, query: Query{Interfaces: "eth"}, want: "eth2=10.0.0.2 eth10=10.0.0.10"},
+		"named loopback":         {host: host, query: Query{Interfaces: "ib,lo"}, want: "ib0=10.1.0.1 lo=127.0.0.1"},
+		"exact":                  {host: host, query: Query{Interfaces: "=eth1,ib0"}, want: "ib0=10.1.0.1"},
+		"excluded prefix":        {host: host, query: Query{Interfaces: "^docker,eth"}, want: "ib0=10.1.0.1"},
+		"excluded exactly":       {host: host, query: Query{Interfaces: "^=docker0,eth,eth2,ib0"}, want: "eth10=10.0.0.10"},
+		"libfabric's goes first": {host: host, query: Query{Interfaces: "eth"}, iface: "lo", want: "lo=127.0.0.1"},
+		"a rail":                 {host: "eth0=10.0.0.1 lo=127.0.0.1", query: Query{Named: []string{"lo"}}, want: "eth0=10.0.0.1 lo=127.0.0.1"},
+		"IPv6 allowed":           {host: sixOnly, query: Query{IPv6: true}, want: "eth0=fd00::1"},
+		"IPv4 preferred":         {host: host, query: Query{IPv6: true, Interfaces: "eth10"}, want: "eth10=10.0.0.10"},
+		"IPv6 not allowed":       {host: sixOnly, query: Query{Interfaces: "eth"}, wantErr: "OFI_NCCL_USE_IPV6_TCP"},
+		"no such interface":      {host: host, iface: "eth3", wantErr: `FI_TCP_IFACE="eth3"`},
+		"no such prefix":         {host: host, query: Query{Interfaces: "en"}, wantErr: "docker0, eth2, eth10, ib0, lo"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			chosen, err := c.query.chooseInterfaces(offers(c.host), variable{"FI_TCP_IFACE", c.iface})
+			if c.wantErr != "" {
+				if err == nil || !strings.Contains(err.Error(), c.wantErr) {
+					t.Fatalf("got %v, want an error with %q", err, c.wantErr)
+				}
+				return
+			}
+			var got []string
+			for _, o := range eachOnce(must(chosen, err)(t)) {
+				got = append(got, o.name+"="+o.ip.String())
+			}
+			if strings.Join(got, " ") != c.want {
+				t.Fatalf("got %v, want %s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestTheBestTCPIsChosen(t *testing.T) {
+	onOrdinaryLibfabric(t)
+	t.Setenv("FI_NET_IFACE", "") // the variable of tcp serves net too
+	want := "tcp"
+	if v := loadedVersion(); v < v1_18 {
+		want = "tcp;ofi_rxm"
+		if slices.Contains(must(loadedProviders(v))(t), "net") {
+			want = "net"
+		}
+	}
+	for _, q := range []Query{
+		{}, {Need: NeedWrite}, {Need: NeedTagged}, {DeviceMemory: true}, {Progress: ProgressManual}, {Progress: ProgressAuto},
+	} {
+		q.Provider = "^efa,cxi,opx,verbs"
+		found := must(Discover(q))(t)
+		if nic := found.NICs[0]; len(found.NICs) != 1 || nic.Name != "lo" || nic.Provider != want || nic.Speed == 0 || nic.Traits.DeviceMemory {
+			t.Errorf("%+v found %d NICs, first %+v; want lo under %s", q, len(found.NICs), nic, want)
+		}
+	}
+	if state := Ledger(); !state.Empty() {
+		t.Fatal(state)
+	}
+}
+
+func TestNoProviderSaysWhy(t *testing.T) {
+	onOrdinaryLibfabric(t)
+	t.Setenv("FI_TCP_IFACE", "nosuch0")
+	found, err := Discover(Query{Provider: "tcp;ofi_rxm,carrier-pigeon"})
+	if !errors.Is(err, ErrNoProvider) || len(found.PassedOver) != 2 {
+		t.Fatalf("got %+v, %v", found, err)
+	}
+	for _, want := range []string{`tcp;ofi_rxm: FI_TCP_IFACE="nosuch0"`, "carrier-pigeon: not in this libfabric", "unset FI_PROVIDER"} {
+		if !strings.Contains(err.Error(), want) {
+			t.Errorf("%q lacks %q", err, want)
+		}
+	}
+}
+
+func TestNegotiation(t *testing.T) {
+	for library, want := range map[version]version{v1_15 - 1: 0, v1_15: v1_15, v1_22: v1_22, v2_6: v2_6, v2_6 + 1: v2_6} {
+		if got, err := negotiate(library); got != want || (err != nil) != (want == 0) {
+			t.Errorf("with %s: got %s, %v; want %s", library, got, err, want)
+		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	for _, c := range []struct {
+		provider        string
+		api             version
+		kernel, drivers string
+		want            string
+	}{
+		{"", v1_18, "6.1.0-18-amd64", "ib_uverbs cxi_user", ""},
+		{"efa", v2_6, "5.10.0", "ib_uverbs efa", "RDMAV_FORK_SAFE FI_EFA_FORK_SAFE"},
+		{"cxi", v2_6, "5.3.18", "cxi_user", "CXI_FORK_SAFE CXI_FORK_SAFE_HP"},
+		{"efa", v1_15, "5.13.0", "efa", "FI_EFA_USE_DEVICE_RDMA FI_EFA_ENABLE_SHM_TRANSFER"},
+		{"", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
+		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE"},
+	} {
+		var names []string
+		for _, v := range defaults(c.provider, c.api, c.kernel, func(d string) bool { return slices.Contains(strings.Fields(c.drivers), d) }) {
+			names = append(names, v.name)
+		}
+		if got := strings.Join(names, " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestAUsersVariableIsLeftAlone(t *testing.T) {
+	onOrdinaryLibfabric(t)
+	for value, want := range map[string]bool{"": true, "512": false} {
+		t.Setenv("FI_OFI_RXM_MSG_RX_SIZE", value)
+		var published []string
+		Query{Provider: "tcp;ofi_rxm", Publish: func(name, _ string) { published = append(published, name) }}.publishDefaults(v2_6)
+		if slices.Contains(published, "FI_OFI_RXM_MSG_RX_SIZE") != want {
+			t.Errorf("with %q set, published %v", value, published)
+		}
+	}
+}
