@@ -25,6 +25,7 @@ type Settings struct {
 
 	Metrics    string // host:port to serve; empty: off
 	Rendezvous string // host:port where ranks meet; empty: from the launcher
+	Job        string // the name that ranks must share; empty: from the launcher
 
 	Provider          string // FI_PROVIDER, in libfabric's syntax
 	ProgressModel     ProgressModel

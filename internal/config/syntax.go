@@ -38,7 +38,7 @@ func oneOf[T ~uint8](words []string) syntax[T] {
 	}
 }
 
-// verbatim is for variables whose syntax belongs to libfabric or NCCL.
+// verbatim is for free text, and for syntax that belongs to libfabric or NCCL.
 func verbatim(accepts string) syntax[string] {
 	return syntax[string]{accepts, func(text string) (string, error) { return text, nil }, same}
 }

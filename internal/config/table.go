@@ -70,6 +70,11 @@ var table = []setting{
 		value:   bind(dialAddress, func(s *Settings) *string { return &s.Rendezvous }),
 	},
 	{
+		name:    "WEFT_JOB",
+		meaning: "The name of a Go program's job: ranks with another name are turned away at the rendezvous. Unset, it is the launcher's job ID.",
+		value:   bind(verbatim("any text"), func(s *Settings) *string { return &s.Job }),
+	},
+	{
 		name:    "FI_PROVIDER",
 		meaning: "The libfabric providers to choose from. Unset, weft takes the best one present.",
 		value:   bind(verbatim("provider names, such as efa or tcp"), func(s *Settings) *string { return &s.Provider }),
