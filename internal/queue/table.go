@@ -41,3 +41,11 @@ func (t *Table[T]) Len() int { return len(t.items) - len(t.free) }
 
 // Limit returns a number above all that are in use.
 func (t *Table[T]) Limit() uint32 { return uint32(len(t.items)) }
+
+// Next returns the number that Add will return next.
+func (t *Table[T]) Next() uint32 {
+	if last := len(t.free) - 1; last >= 0 {
+		return t.free[last]
+	}
+	return uint32(len(t.items))
+}

@@ -49,6 +49,9 @@ func (c *Conn) Open() bool { return c.state == open }
 // Ended tells whether the connection has failed and all its requests with it.
 func (c *Conn) Ended() bool { return c.state == ended }
 
+// PeerName names the other end: its host, process and address.
+func (c *Conn) PeerName() string { return c.peer.name }
+
 // Err returns why the connection failed, or nil.
 func (c *Conn) Err() *Error { return c.err }
 

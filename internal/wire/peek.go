@@ -23,11 +23,11 @@ func (c *Conn) Peek(token uint32, buffer Buffer, anyTag bool) {
 	}
 }
 
-// CancelPeek ends a peek that still waits, and tells whether there was one. The
-// connection is unharmed.
-func (c *Conn) CancelPeek(token uint32) bool {
+// CancelPeek ends the waiting peek whose token is wanted, and tells whether there
+// was one. The connection is unharmed.
+func (c *Conn) CancelPeek(wanted func(token uint32) bool) bool {
 	for m := c.peeks.first; m != nil; m = m.next {
-		if m.request.token == token {
+		if token := m.request.token; wanted(token) {
 			c.node.pools.freeRequest(m.request)
 			m.request = nil
 			c.pending--

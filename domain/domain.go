@@ -1,0 +1,149 @@
+// Package domain holds the domain actor: the owner of a device's fabrics,
+// fi_domains, AVs, CQs, registrations and keys, and of the one thread on which
+// it and all its children run.
+//
+// This package is part of weft's engine, and not a supported API.
+package domain
+
+import (
+	"errors"
+
+	"github.com/weft/weft/actors"
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/gpu"
+	"github.com/weft/weft/progress"
+)
+
+// Config describes a domain.
+type Config struct {
+	endpoint.Config
+	CPUs []int       // near the NICs
+	GPU  *gpu.Driver // set if DeviceMemory is
+	// NoDeviceMemory says why GPU memory cannot be registered, if it cannot.
+	NoDeviceMemory error
+}
+
+// Domain is a handle on a domain actor.
+type Domain struct {
+	config   Config
+	engine   *progress.Engine
+	endpoint *endpoint.Endpoint
+	ref      *actors.Ref
+
+	undo  actors.Undo
+	rails []rail
+	*registry
+}
+
+type rail struct {
+	fabric *fabric.Fabric
+	domain *fabric.Domain // nil where each endpoint has its own
+}
+
+// Spawn starts a domain as a child of parent. It opens on its own thread, and
+// its endpoint's first caller waits for that.
+func Spawn(parent *actors.Context, c Config) (*Domain, error) {
+	engine, err := progress.Start(c.Settings.Progress, c.CPUs)
+	if err != nil {
+		return nil, err
+	}
+	d := &Domain{config: c, engine: engine, registry: newRegistry(c)}
+	d.endpoint = endpoint.New(c.Config, d, engine)
+	if d.ref, err = parent.Spawn("domain", domainActor{d}, actors.SpawnOptions{Dispatcher: engine.Dispatcher()}); err != nil {
+		engine.Quit()
+		<-engine.Ended()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Ref returns the domain's actor.
+func (d *Domain) Ref() *actors.Ref { return d.ref }
+
+// Endpoint returns what listens and dials.
+func (d *Domain) Endpoint() *endpoint.Endpoint { return d.endpoint }
+
+// Ended is closed when the domain's thread has ended, just after its actor.
+func (d *Domain) Ended() <-chan struct{} { return d.engine.Ended() }
+
+type domainActor struct{ *Domain }
+
+func (d domainActor) Receive(c *actors.Context, msg actors.Message) {
+	switch msg := msg.(type) {
+	case actors.Started:
+		err := d.open()
+		if err == nil {
+			_, err = c.Spawn("endpoint", d.endpoint.Actor(), actors.SpawnOptions{})
+		}
+		if err != nil {
+			c.Fail(err)
+		}
+	case actors.ChildStopped:
+		// A domain is of no use without its endpoint, so the two restart as one.
+		c.Fail(msg.Err)
+	}
+}
+
+func (d *Domain) open() error {
+	for _, nic := range d.config.NICs {
+		var r rail
+		var err error
+		if r.fabric, err = nic.Open(); err != nil {
+			return err
+		}
+		d.undo.Push(r.fabric.Close)
+		if !nic.Traits.DomainPerEndpoint {
+			if r.domain, err = r.fabric.OpenDomain(); err != nil {
+				return err
+			}
+			d.undo.Push(r.domain.Close)
+		}
+		d.rails = append(d.rails, r)
+	}
+	d.undo.Push(d.closeRegistrations)
+	return nil
+}
+
+func (d domainActor) Drain(c *actors.Context) { c.Finish() }
+
+func (d domainActor) Release(cause error) {
+	defer d.engine.Quit()
+	if err := d.undo.Unwind(); err != nil {
+		d.config.Log.Warn("close the domain: " + err.Error())
+	}
+	d.endpoint.DomainEnded(cause)
+}
+
+// Lend opens what one fi_endpoint needs on a rail.
+func (d *Domain) Lend(rail, completions int) (*endpoint.Lease, error) {
+	lease := &endpoint.Lease{Domain: d.rails[rail].domain}
+	var err error
+	if lease.Domain == nil {
+		if lease.Domain, err = d.rails[rail].fabric.OpenDomain(); err != nil {
+			return nil, err
+		}
+	}
+	if lease.AV, err = lease.Domain.OpenAV(); err == nil {
+		lease.CQ, err = lease.Domain.OpenCQ(completions)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.TakeBack(lease))
+	}
+	return lease, nil
+}
+
+// TakeBack closes what Lend opened, or as much of it as there is.
+func (d *Domain) TakeBack(lease *endpoint.Lease) error {
+	var undo actors.Undo
+	if d.config.NICs[0].Traits.DomainPerEndpoint {
+		undo.Push(lease.Domain.Close)
+	}
+	if lease.AV != nil {
+		undo.Push(lease.AV.Close)
+	}
+	if lease.CQ != nil {
+		undo.Push(lease.CQ.Close)
+	}
+	return undo.Unwind()
+}

@@ -1,0 +1,83 @@
+package domain
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/gpu"
+)
+
+// Abilities is what trying a NIC has shown.
+type Abilities struct {
+	// NoDeviceMemory and NoDMABuf say why GPU memory cannot be registered by
+	// address, and as a DMA-BUF. They are nil if it can.
+	NoDeviceMemory, NoDMABuf error
+	Ordered128               bool // each aligned 128 bytes land whole
+}
+
+// Probe opens a data endpoint on a NIC, tries what its traits only claim, and
+// closes it again. It posts nothing. The driver is nil, with the reason in
+// noDriver, where there is no GPU. An error means that the NIC is of no use.
+func Probe(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver, noDriver error) (Abilities, error) {
+	lack := noDriver
+	switch {
+	case lack != nil:
+	case !nic.Traits.DeviceMemory:
+		lack = fmt.Errorf("libfabric's %s provider offers no FI_HMEM for %s", nic.Provider, driver.Iface())
+	case !nic.Traits.Read && settings.GPUFlush:
+		lack = fmt.Errorf("libfabric's %s provider has no reads to flush GPU memory with", nic.Provider)
+	default:
+		var found Abilities
+		if found, lack = try(nic, settings, driver); lack == nil {
+			return found, nil
+		}
+	}
+	found := Abilities{}
+	var err error
+	// Sockets and shared memory promise no order, and have nothing else to show.
+	if !nic.TCP() && nic.Provider != "shm" {
+		found, err = try(nic, settings, nil)
+	}
+	found.NoDeviceMemory, found.NoDMABuf = lack, lack
+	return found, err
+}
+
+func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found Abilities, err error) {
+	var undo actors.Undo
+	defer func() { err = errors.Join(err, undo.Unwind()) }()
+	d := &Domain{}
+	d.config.NICs = []*fabric.NIC{nic}
+	d.registry = newRegistry(d.config)
+	undo.Push(d.undo.Unwind)
+	if err := d.open(); err != nil {
+		return found, err
+	}
+	lease, err := d.Lend(0, 1)
+	if err != nil {
+		return found, err
+	}
+	undo.Push(func() error { return d.TakeBack(lease) })
+	options := fabric.EndpointOptions{Role: fabric.Writes, DeviceMemory: driver != nil}
+	if settings.Protocol == config.ProtocolSendRecv {
+		options.Role = fabric.Tagged
+	}
+	ep, err := lease.Domain.OpenEndpoint(lease.AV, lease.CQ, options)
+	if err != nil {
+		return found, err
+	}
+	undo.Push(ep.Close)
+	if found.Ordered128 = ep.Ordered128(); driver == nil {
+		return found, nil
+	}
+	found.NoDeviceMemory, found.NoDMABuf = driver.Trial(func(m fabric.Memory) error {
+		if m.DMABuf != nil && !(nic.Traits.DMABuf && settings.DMABuf) {
+			return errors.New("DMA-BUF is switched off, or this libfabric lacks it")
+		}
+		opened, err := d.openRegion(target{lease.Domain, ep}, m)
+		return errors.Join(err, d.closeRegion(&opened))
+	})
+	return found, nil
+}

@@ -1,0 +1,93 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/wire"
+)
+
+const (
+	maxDataDepth = 256
+	// landingRoom is the CQ's room for peers' writes.
+	landingRoom = 4096
+	// landingReceives are posted where each write consumes a receive.
+	landingReceives = 256
+)
+
+// dataPort carries bulk data. Its operations are the mover's, then the flushes',
+// then any receives that writes consume.
+type dataPort struct {
+	port
+	depth    int
+	receives receives
+	self     wire.Route // for flushes
+}
+
+// dataDepth is how many pieces a data endpoint may have posted.
+func (e *Endpoint) dataDepth() int {
+	depth := min(maxDataDepth, e.traits.TxDepth)
+	if e.config.Settings.Protocol == config.ProtocolSendRecv {
+		depth = min(depth, 1<<min(e.traits.TagBits, 30))
+	}
+	return max(depth, 2)
+}
+
+func openDataPort(r *rail) (*dataPort, error) {
+	e := r.endpoint
+	d := &dataPort{depth: e.dataDepth()}
+	role, receiveCount := fabric.Writes, 0
+	if e.config.Settings.Protocol == config.ProtocolSendRecv {
+		role = fabric.Tagged
+	} else if e.traits.RxCQData {
+		receiveCount = min(landingReceives, e.traits.RxDepth)
+	}
+	ops := d.depth + flushDepth + receiveCount
+	err := d.open(r, portOptions{
+		EndpointOptions: fabric.EndpointOptions{Role: role, Ops: ops, DeviceMemory: e.config.DeviceMemory},
+		completions:     ops + landingRoom, poolSize: flushDepth * flushSize,
+		closeThrough: func(closeEndpoint func() error) error { return e.resources.Detach(r.index, closeEndpoint) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.resources.Attach(r.index, d.lease, d.ep)
+	d.self.Address = string(d.ep.Name())
+	if err := d.receives.start(&d.port, d.depth+flushDepth, receiveCount, 0); err != nil {
+		return nil, errors.Join(fmt.Errorf("post receives on %s: %w", r.nic.Name, err), d.undo.Unwind())
+	}
+	return d, nil
+}
+
+// poll reports what has completed, and tells whether anything has.
+func (d *dataPort) poll(r *rail) (bool, error) {
+	e := r.endpoint
+	completions, err := d.lease.CQ.Read()
+	for i := range completions {
+		c, op := &completions[i], int(completions[i].Op)
+		var failure error
+		if c.Err != 0 {
+			failure = c.Err
+		}
+		if c.Remote && failure == nil {
+			e.mover.Landed(r.index, c.Data)
+		}
+		switch {
+		case d.receives.has(op):
+			d.receives.spent = append(d.receives.spent, op)
+		case op < 0:
+			// A write that failed here is one that its sender will miss.
+		case op < d.depth:
+			d.completed(op)
+			e.mover.Completed(r.index, uint32(op), c.Len, failure)
+		case d.completed(op):
+			e.flushed(r, op-d.depth, failure)
+		}
+	}
+	if err == nil && len(d.receives.spent) > 0 {
+		err = d.receives.repost()
+	}
+	return len(completions) > 0, err
+}

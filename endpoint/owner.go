@@ -1,0 +1,39 @@
+package endpoint
+
+// ReleaseOwner closes what one owner has left open: listeners, then
+// connections, then regions. Those of a kind stop together.
+func (e *Endpoint) ReleaseOwner(owner uint64) {
+	var listeners []*Listener
+	var conns []*Conn
+	var regions []*Region
+	e.engine.Do(func() {
+		for token := range e.listeners.Limit() {
+			if l := e.listeners.Get(token); l != nil && l.owner == owner {
+				l.ref.Stop()
+				listeners = append(listeners, l)
+			}
+		}
+	})
+	for _, l := range listeners {
+		l.Close()
+	}
+	e.engine.Do(func() {
+		for c := range e.conns.all() {
+			if c.owner == owner {
+				c.ref.Stop()
+				conns = append(conns, c)
+			}
+		}
+		for r := range e.regions.all() {
+			if r.owner == owner {
+				regions = append(regions, r)
+			}
+		}
+	})
+	for _, c := range conns {
+		c.Close()
+	}
+	for _, r := range regions {
+		r.Release()
+	}
+}

@@ -1,0 +1,146 @@
+package endpoint
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/progress"
+)
+
+// worker is the endpoint as its domain's turn sees it.
+type worker struct{ *Endpoint }
+
+// polling decides in which turns the data endpoints are polled. A poll can be a
+// system call, which small messages should not pay for in every turn.
+type polling struct {
+	sinceData int // turns since a piece was posted or ended
+	skipped   int
+}
+
+const (
+	// Data endpoints are polled in every turn for hotTurns after their last use.
+	hotTurns = 4096
+	// After that they are polled less often, and rarely if nothing can come.
+	expectingEvery = 8
+	idleEvery      = 256
+)
+
+func (p *polling) heat() { p.sinceData = 0 }
+
+func (p *polling) dataDue(expecting bool) bool {
+	p.skipped++
+	if p.sinceData < hotTurns {
+		p.sinceData++
+	}
+	if p.skipped < idleEvery && (!expecting || p.sinceData == hotTurns && p.skipped < expectingEvery) {
+		return false
+	}
+	p.skipped = 0
+	return true
+}
+
+func (p *polling) pollNext() { p.skipped = idleEvery }
+
+func (w worker) Step() (busy bool) {
+	w.node.Flush() // what was just submitted waits for no poll
+	// Frames come first: one may say that a piece must not be trusted.
+	for _, r := range w.rails {
+		busy = w.pollFrames(r) || busy
+	}
+	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0) {
+		for _, r := range w.rails {
+			busy = w.pollData(r) || busy
+		}
+	}
+	if w.flushes.waiting.Len() > 0 {
+		w.postReads()
+	}
+	w.node.Flush()
+	if w.leaving && w.node.Settled() {
+		w.leaving = false
+		w.ref.Tell(settled{})
+	}
+	return busy
+}
+
+func (w worker) pollFrames(r *rail) bool {
+	busy, err := r.frames.poll(r)
+	if err != nil {
+		w.fail(fmt.Errorf("receive frames on %s: %w", r.nic.Name, err))
+	}
+	if r.scout != nil {
+		sent, _ := r.scout.poll(r) // a scout that fails stays silent, and is renewed
+		busy = busy || sent
+	}
+	return busy
+}
+
+func (w worker) pollData(r *rail) bool {
+	if r.data == nil || r.dataFailed {
+		return false
+	}
+	busy, err := r.data.poll(r)
+	if err != nil {
+		w.journal.record(slog.LevelWarn, fmt.Sprintf("the data endpoint on %s failed and is being replaced: %v", r.nic.Name, err))
+		r.dataFailed = true
+		w.node.DataFailed(r.index)
+	}
+	if busy {
+		w.polling.heat()
+	}
+	return busy
+}
+
+// publishEvery is how old the totals can be that a stuck domain shows.
+const publishEvery = time.Second
+
+func (w worker) Tick(elapsed time.Duration) {
+	// What arrived while this thread was not running must count before any silence does.
+	w.polling.pollNext()
+	w.Step()
+	w.node.Tick(elapsed)
+	w.watchFlushes(elapsed)
+	if w.sincePublished += elapsed; w.sincePublished >= publishEvery {
+		w.sincePublished = 0
+		w.snapshot(false)
+	}
+}
+
+func (w worker) TickInterval() time.Duration {
+	if w.flushes.count > 0 {
+		return flushTick
+	}
+	return w.node.TickInterval()
+}
+
+func (w worker) Arm(fds []int) ([]int, progress.Rest) {
+	w.polling.pollNext()
+	rest := progress.Block
+	if w.node.Blocked() || w.flushes.waiting.Len() > 0 {
+		rest = progress.Doze
+	}
+	arm := func(cq *fabric.CQ) {
+		switch {
+		case cq.FD() < 0:
+			rest = max(rest, progress.Doze)
+		case cq.TryWait():
+			fds = append(fds, cq.FD())
+		default:
+			rest = progress.Continue
+		}
+	}
+	for _, r := range w.rails {
+		arm(r.frames.lease.CQ)
+		if r.scout != nil {
+			arm(r.scout.lease.CQ)
+		}
+		if r.data != nil && !r.dataFailed {
+			arm(r.data.lease.CQ)
+		}
+	}
+	return fds, rest
+}
+
+func (w worker) Panicked(err error) { w.fail(err) }

@@ -1,0 +1,190 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/weft/weft/domain"
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/gpu"
+	"github.com/weft/weft/internal/topology"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Device is one or more NICs, and what they have been shown to do.
+type Device struct {
+	topology.Device
+	DeviceMemory  bool    // GPU memory can be registered by address
+	DMABuf        bool    // and as a DMA-BUF
+	GlobalRegions bool    // registering a registered range again is cheap
+	Ordered128    bool    // each aligned 128 bytes land whole
+	Latency       float32 // microseconds; 0: unknown
+	// NoDeviceMemory says why GPU memory cannot be registered in either way.
+	NoDeviceMemory error
+}
+
+// machine is what a runtime learnt at its start. It does not change.
+type machine struct {
+	settings          config.Settings
+	log               *slog.Logger
+	host              *topology.Host
+	library, provider string
+	physical          int // devices
+	driver            *gpu.Driver
+	abilities         map[*fabric.NIC]domain.Abilities
+}
+
+var errHostMemoryOnly = errors.New("the Go library moves host memory only")
+
+// Query returns what a runtime with these settings asks of libfabric.
+func Query(s config.Settings) fabric.Query {
+	q := fabric.Query{
+		Provider: s.Provider, Named: slices.Concat(s.Rails...), Interfaces: s.SocketInterfaces,
+		Exclude: s.ExcludeInterfaces, IPv6: s.IPv6, Publish: config.Publish,
+	}
+	switch s.Protocol {
+	case config.ProtocolRDMA:
+		q.Need = fabric.NeedWrite
+	case config.ProtocolSendRecv:
+		q.Need = fabric.NeedTagged
+	}
+	switch s.ProgressModel {
+	case config.ProgressModelAuto:
+		q.Progress = fabric.ProgressAuto
+	case config.ProgressModelManual:
+		q.Progress = fabric.ProgressManual
+	}
+	return q
+}
+
+func survey(o Options) (*machine, []Device, error) {
+	m := &machine{settings: o.Settings, log: o.Log, host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
+	m.host.ApplyDefaults(&m.settings, m.log)
+	query, noDriver := Query(m.settings), errHostMemoryOnly
+	if o.NCCL {
+		if m.driver, noDriver = gpu.Load(); noDriver == nil {
+			query.DeviceMemory, query.Iface = true, m.driver.Iface()
+		}
+	}
+	found, err := fabric.Discover(query)
+	if err != nil {
+		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
+	}
+	m.library, m.provider = found.Library, found.NICs[0].Provider
+	reason := m.chooseProtocol(&found.NICs[0].Traits)
+	grouped, err := m.host.Devices(found.NICs, m.settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	m.physical = len(grouped)
+	devices := make([]Device, len(grouped))
+	for i, device := range grouped {
+		if err := m.probe(device, o.NCCL, noDriver); err != nil {
+			return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
+		}
+		devices[i] = m.describe(device)
+	}
+	if o.NCCL {
+		if err := m.prepareNCCL(devices, grouped); err != nil {
+			return nil, nil, err
+		}
+	}
+	m.announce(found, reason, devices)
+	return m, devices, nil
+}
+
+// chooseProtocol returns the reason for its choice.
+func (m *machine) chooseProtocol(traits *fabric.Traits) string {
+	switch {
+	case m.settings.Protocol != config.ProtocolAuto:
+		return "as set"
+	case traits.Write:
+		m.settings.Protocol = config.ProtocolRDMA
+		return "the provider has writes with completion data"
+	}
+	m.settings.Protocol = config.ProtocolSendRecv
+	return "the provider has no writes with completion data"
+}
+
+func (m *machine) probe(device topology.Device, forNCCL bool, noDriver error) (err error) {
+	for _, nic := range device.NICs {
+		if _, probed := m.abilities[nic]; probed {
+			continue
+		}
+		found := domain.Abilities{NoDeviceMemory: noDriver, NoDMABuf: noDriver}
+		if forNCCL {
+			if found, err = domain.Probe(nic, m.settings, m.driver, noDriver); err != nil {
+				return err
+			}
+		}
+		m.abilities[nic] = found
+	}
+	return nil
+}
+
+// describe claims for a device only what all its NICs can do.
+func (m *machine) describe(device topology.Device) Device {
+	d := Device{Device: device, Ordered128: true, Latency: m.host.LatencyMicros(),
+		GlobalRegions: m.settings.MRCache && !device.NICs[0].Traits.EndpointMR && m.settings.Scope != config.ScopeThread}
+	var noAddress, noDMABuf error
+	for _, nic := range device.NICs {
+		found := m.abilities[nic]
+		noAddress, noDMABuf = cmp.Or(noAddress, found.NoDeviceMemory), cmp.Or(noDMABuf, found.NoDMABuf)
+		d.Ordered128 = d.Ordered128 && found.Ordered128
+	}
+	if d.DeviceMemory, d.DMABuf = noAddress == nil, noDMABuf == nil; !d.DeviceMemory && !d.DMABuf {
+		d.NoDeviceMemory = noAddress
+	}
+	return d
+}
+
+func (m *machine) prepareNCCL(devices []Device, grouped []topology.Device) error {
+	whole128 := true
+	for _, d := range devices {
+		if err := m.host.CheckGPUDirect(d.NoDeviceMemory, m.settings); err != nil {
+			return &wire.Error{Kind: wire.Fabric, Err: err}
+		}
+		whole128 = whole128 && d.Ordered128
+	}
+	m.host.ApplyNCCLDefaults(m.log)
+	if err := m.host.Publish(grouped); err != nil {
+		m.log.Warn("NCCL may misjudge this host's topology: " + err.Error())
+	}
+	topology.LimitProtocols(whole128, m.log)
+	if whole128 {
+		// The NIC keeps a line whole for a GPU that polls it, and a copy by the CPU does not.
+		m.settings.EagerMax = -1
+	}
+	return nil
+}
+
+// announce says, in one line, what was chosen and why.
+func (m *machine) announce(found fabric.Discovery, protocolReason string, devices []Device) {
+	providerReason := "the best present"
+	if m.settings.Provider != "" {
+		providerReason = "as named"
+	}
+	var names []string
+	for _, d := range devices {
+		names = append(names, d.Name)
+	}
+	memory := "host and GPU memory"
+	if lack := devices[0].NoDeviceMemory; lack != nil {
+		memory = fmt.Sprintf("host memory only (%v)", lack)
+	}
+	m.log.Info(fmt.Sprintf("libfabric %s, provider %s (%s), protocol %s (%s), progress %s, devices %s, %s",
+		found.Library, m.provider, providerReason, m.settings.Protocol, protocolReason, m.settings.Progress, strings.Join(names, " "), memory))
+}
+
+func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
+	return domain.Config{
+		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil, Transient: forOneThread, Log: m.log},
+		CPUs:   d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
+	}
+}
