@@ -92,6 +92,20 @@ func (d *Driver) Locate(ptr uintptr) (device int, err error) {
 	return device, nil
 }
 
+// Hold keeps a GPU ready for the calling goroutine's trials, until it calls
+// release. In a process that uses no GPU, each trial would otherwise create a
+// context and destroy it, which is slow. A failure is left for Trial to report.
+func (d *Driver) Hold() (release func()) {
+	runtime.LockOSThread()
+	_, leave, err := d.api.enter()
+	return func() {
+		if err == nil {
+			leave()
+		}
+		runtime.UnlockOSThread()
+	}
+}
+
 // Trial lends a small device buffer to try, first by address and then as a
 // DMA-BUF, and returns how each went. try must let go of it before returning.
 //

@@ -91,6 +91,21 @@ func TestTrialKeepsToTheGPUInUse(t *testing.T) {
 	}
 }
 
+func TestHeldTrialsShareOneContext(t *testing.T) {
+	v, calls := standIn(t, fabric.CUDA)
+	d := mustLoad(t, v)
+	release := d.Hold()
+	for range 3 {
+		if err := errors.Join(d.Trial(func(fabric.Memory) error { return nil })); err != nil {
+			t.Error(err)
+		}
+	}
+	release()
+	if strings.Count(calls(), "retain") != 1 || !strings.HasSuffix(calls(), "capture 0, pop 0, release 0") {
+		t.Errorf("did %q", calls())
+	}
+}
+
 func TestTrialFailures(t *testing.T) {
 	succeed := func(fabric.Memory) error { return nil }
 	for _, iface := range []fabric.Iface{fabric.CUDA, fabric.ROCm} {
