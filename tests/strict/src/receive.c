@@ -1,0 +1,99 @@
+// What a NIC does with the packets that reach it.
+#include "provider.h"
+
+static bool same_route(struct route a, struct route b) { return memcmp(&a, &b, sizeof a) == 0; }
+
+static struct operation *new_arrival(const struct header *h, size_t size) {
+	struct operation *op = allocate(sizeof *op);
+	op->header = *h;
+	op->buffer = allocate(size);
+	op->owns_buffer = true;
+	return op;
+}
+
+static bool matches(const struct operation *receive, const struct operation *arrival) {
+	return (receive->header.kind == TAGGED) == (arrival->header.kind == TAGGED) && receive->header.tag == arrival->header.tag;
+}
+
+static void report_write(struct endpoint *ep, struct operation *op, uint64_t data) {
+	op->completion.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
+	op->completion.data = data; // and no length, which only some providers give
+	complete(ep, op, 0);
+}
+
+// deliver completes a receive or a read with what has arrived for it.
+static void deliver(struct endpoint *ep, struct operation *op, struct operation *arrival) {
+	const struct header *h = &arrival->header;
+	if (h->kind == WRITE) {
+		report_write(ep, op, h->data);
+	} else {
+		size_t size = h->size < op->header.size ? h->size : op->header.size;
+		if (size)
+			memcpy(local_memory(op, 0, size), arrival->buffer, size);
+		op->completion.len = size;
+		complete(ep, op, size < h->size ? FI_ETRUNC : 0);
+	}
+	retire(arrival);
+}
+
+void receive_posted(struct endpoint *ep, struct operation *receive) {
+	struct operation *arrival;
+	TAILQ_FOREACH(arrival, &ep->unexpected, queue) {
+		if (matches(receive, arrival)) {
+			TAILQ_REMOVE(&ep->unexpected, arrival, queue);
+			deliver(ep, receive, arrival);
+			return;
+		}
+	}
+	TAILQ_INSERT_TAIL(&ep->posted, receive, queue);
+}
+
+static void match(struct endpoint *ep, struct operation *arrival) {
+	bool reply = arrival->header.kind == READ_REPLY;
+	struct queue *waiting = reply ? &ep->reads : &ep->posted;
+	struct operation *op;
+	TAILQ_FOREACH(op, waiting, queue) {
+		if (reply ? op->header.id == arrival->header.id : matches(op, arrival)) {
+			TAILQ_REMOVE(waiting, op, queue);
+			deliver(ep, op, arrival);
+			return;
+		}
+	}
+	TAILQ_INSERT_TAIL(&ep->unexpected, arrival, queue);
+}
+
+void packet_arrived(void *endpoint, const void *packet) {
+	struct endpoint *ep = endpoint;
+	const struct header *h = packet;
+	if (!same_route(h->to, ep->route))
+		return; // for an endpoint that had this port before
+
+	if (h->kind == READ) {
+		struct operation *reply = new_arrival(h, h->size);
+		reply->header.kind = READ_REPLY;
+		memcpy(reply->buffer, remote_memory(ep, h, FI_REMOTE_READ), h->size);
+		transmit(ep, peer_at(ep, h->from), reply);
+		return;
+	}
+	struct operation *op;
+	TAILQ_FOREACH(op, &ep->partial, queue)
+		if (same_route(op->header.from, h->from) && op->header.id == h->id && op->header.kind == h->kind)
+			break;
+	if (!op) {
+		op = new_arrival(h, h->kind == WRITE ? 0 : h->size);
+		TAILQ_INSERT_TAIL(&ep->partial, op, queue);
+	}
+	char *memory = h->kind == WRITE ? remote_memory(ep, h, FI_REMOTE_WRITE) : op->buffer;
+	memcpy(memory + h->offset, h + 1, h->chunk);
+	op->moved += h->chunk;
+	if (!h->last)
+		return;
+
+	TAILQ_REMOVE(&ep->partial, op, queue);
+	if (op->moved != h->size)
+		retire(op); // the link broke, and lost a chunk
+	else if (h->kind == WRITE && !(ep->mode & FI_RX_CQ_DATA))
+		report_write(ep, op, h->data);
+	else
+		match(ep, op);
+}
