@@ -1,4 +1,4 @@
-# make build        the plugin and its core, in $(BUILD)
+# make build        the plugin, its core and the command, in $(BUILD)
 # make demo         two processes exchange checked data, then abort a transfer midway
 # make test         every test that needs no virtual machine
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
@@ -19,15 +19,18 @@ BUILD_ID := $(shell cat $(SOURCES) | sha256sum | cut -c 1-12)
 PLUGIN := $(BUILD)/libnccl-net-weft.so
 CORE   := $(BUILD)/libweft-core.so
 HOST   := $(BUILD)/nccl-host
+COMMAND := $(BUILD)/weft
+
+VERSION ?= $(shell scripts/version)
 
 # Go preempts with SIGURG, which would interrupt the host's system calls and take its handler.
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
-	-extldflags=-Wl,--version-script=$(CURDIR)/cabi/core.map
+	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host demo test test-verbs soak lint clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo test test-verbs soak lint clean build-packages test-packages always
 .DELETE_ON_ERROR:
 
-build: plugin
+build: plugin $(COMMAND)
 
 plugin: $(PLUGIN) $(CORE)
 
@@ -38,14 +41,25 @@ $(CORE): always | build-packages
 	$(GO) build -trimpath -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o $@ ./cabi
 	@rm -f $(CORE:.so=.h)
 
+$(COMMAND): always | build-packages
+	$(GO) build -trimpath -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/weft
+
 $(PLUGIN): $(SOURCES) Makefile | build-packages
 	@mkdir -p $(@D)
-	$(CC) $(C_RULES) $(CFLAGS) -fPIC -fvisibility=hidden -DWEFT_BUILD_ID='"$(BUILD_ID)"' \
+	$(CC) $(C_RULES) $(CFLAGS) -fPIC -flto -fvisibility=hidden -DWEFT_BUILD_ID='"$(BUILD_ID)"' \
 		-shared -o $@ cabi/shim/*.c $(LDFLAGS) -ldl
 
 $(HOST): $(wildcard tests/host/*.[ch] tests/host/*/*.[ch] cabi/*.h cabi/shim/*.h) Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -o $@ tests/host/*.c tests/host/*/*.c $(LDFLAGS) -ldl
+
+# What the black-box tests run. Only the C side is sanitized, so both plugins share one core.
+test-programs: plugin host
+	$(MAKE) -C tests/strict BUILD=$(abspath $(BUILD))
+	$(MAKE) BUILD=$(BUILD)/asan BUILD_ID=$(BUILD_ID) CFLAGS='-O1 -g -fsanitize=address' \
+		$(BUILD)/asan/$(notdir $(PLUGIN)) host
+	ln -sf ../$(notdir $(CORE)) $(BUILD)/asan/
+	echo $(BUILD_ID) >$(BUILD)/build-id
 
 demo: plugin host
 	@FI_TCP_IFACE=lo FI_NET_IFACE=lo $(HOST) $(PLUGIN) demo
