@@ -5,10 +5,11 @@
 #include <dlfcn.h>
 
 // The library is looked up, not linked, so that it loads when the program loads it.
-static void *real(const char *name, const char *version) {
+// These are the newest versions of its functions, so every fi_info must be one that it allocated.
+static void *real(const char *name) {
 	void *library = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	void *function = library ? dlvsym(library, name, version) : NULL;
-	REQUIRE(function, "the program has no libfabric with %s@%s", name, version);
+	void *function = library ? dlsym(library, name) : NULL;
+	REQUIRE(function, "the program has no libfabric with %s", name);
 	return function;
 }
 
@@ -21,11 +22,11 @@ static struct {
 } library;
 
 static void resolve(void) {
-	library.version = real("fi_version", "FABRIC_1.0");
-	library.getinfo = real("fi_getinfo", "FABRIC_1.3");
-	library.fabric = real("fi_fabric", "FABRIC_1.1");
-	library.dupinfo = real("fi_dupinfo", "FABRIC_1.3");
-	library.freeinfo = real("fi_freeinfo", "FABRIC_1.3");
+	library.version = real("fi_version");
+	library.getinfo = real("fi_getinfo");
+	library.fabric = real("fi_fabric");
+	library.dupinfo = real("fi_dupinfo");
+	library.freeinfo = real("fi_freeinfo");
 }
 
 static pthread_once_t resolved = PTHREAD_ONCE_INIT;
