@@ -1,0 +1,124 @@
+package weft
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sort"
+	"sync"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/progress"
+)
+
+// A Buffer is memory that stays registered with the fabric. Any slice within it
+// can be passed to any connection of its runtime, which then need not register
+// that slice for each message: on an RDMA NIC that costs more than sending it.
+type Buffer struct {
+	rt   *Runtime
+	data []byte
+
+	mu      sync.Mutex
+	closed  bool
+	pinner  runtime.Pinner
+	regions map[*progress.Engine]*endpoint.Region // made when a device first needs one
+}
+
+// Alloc returns a buffer of size zero bytes, in whole pages of its own. The
+// memory is Go's, so it stays valid after the buffer is closed.
+func (rt *Runtime) Alloc(size int) (*Buffer, error) {
+	if size <= 0 || size > wire.MaxMessage {
+		return nil, fmt.Errorf("weft: a buffer has 1 to %d bytes, not %d", wire.MaxMessage, size)
+	}
+	page := os.Getpagesize()
+	memory := make([]byte, (size+2*page-1)/page*page)
+	return rt.Register(memory[int(-addressOf(memory)%uintptr(page)):][:size:size])
+}
+
+// Register makes a buffer of the caller's memory, which may not overlap another
+// buffer. Memory that is not Go's must stay mapped until the buffer is closed.
+func (rt *Runtime) Register(data []byte) (*Buffer, error) {
+	if len(data) == 0 {
+		return nil, errors.New("weft: an empty slice cannot be registered")
+	}
+	b := &Buffer{rt: rt, data: data, regions: map[*progress.Engine]*endpoint.Region{}}
+	var overlap error
+	err := rt.whileOpen(func() {
+		all := *rt.buffers.Load()
+		i := firstEndingAfter(all, addressOf(data))
+		if i < len(all) && addressOf(all[i].data) < endOf(data) {
+			overlap = errors.New("weft: the memory overlaps a buffer that is registered already")
+			return
+		}
+		b.pinner.Pin(&data[0])
+		all = slices.Insert(slices.Clone(all), i, b)
+		rt.buffers.Store(&all)
+	})
+	if err = errors.Join(err, overlap); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Bytes returns the buffer's memory.
+func (b *Buffer) Bytes() []byte { return b.data }
+
+// Close makes the buffer an ordinary slice again. Wait for its requests first:
+// one that is still pending may fail, along with its connection.
+func (b *Buffer) Close() error {
+	b.release()
+	return nil
+}
+
+func (b *Buffer) release() {
+	b.rt.mu.Lock()
+	rest := slices.DeleteFunc(slices.Clone(*b.rt.buffers.Load()), func(other *Buffer) bool { return other == b })
+	b.rt.buffers.Store(&rest)
+	b.rt.mu.Unlock()
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, region := range b.regions {
+		region.Release()
+	}
+	b.closed, b.regions = true, nil
+	b.pinner.Unpin()
+}
+
+func (b *Buffer) regionFor(c *Conn) (uint32, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return 0, ErrClosed
+	}
+	region := b.regions[c.engine]
+	if region == nil {
+		var err error
+		if region, err = c.in.Register(endpoint.Memory{Addr: addressOf(b.data), Size: uintptr(len(b.data))}); err != nil {
+			return 0, err
+		}
+		b.regions[c.engine] = region
+	}
+	return region.ID(), nil
+}
+
+// bufferOf returns the buffer within which data lies, or nil.
+func (rt *Runtime) bufferOf(data []byte) *Buffer {
+	all := *rt.buffers.Load()
+	i := firstEndingAfter(all, addressOf(data))
+	if i < len(all) && addressOf(all[i].data) <= addressOf(data) && endOf(data) <= endOf(all[i].data) {
+		return all[i]
+	}
+	return nil
+}
+
+func firstEndingAfter(buffers []*Buffer, address uintptr) int {
+	return sort.Search(len(buffers), func(i int) bool { return endOf(buffers[i].data) > address })
+}
+
+func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+func endOf(b []byte) uintptr     { return addressOf(b) + uintptr(len(b)) }

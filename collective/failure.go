@@ -1,0 +1,154 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/record"
+)
+
+// A rank that sees a failure stops, and so fails the ranks that wait on it. So
+// that they all name the first cause, it tells its neighbours before it hangs
+// up, and they tell theirs.
+
+const (
+	// newsDelay is how long news of a first cause gets to overtake its consequences.
+	newsDelay = 250 * time.Millisecond
+	// newsPatience is the most time spent on telling a rank, or on waiting to be told by it.
+	newsPatience = 2 * time.Second
+)
+
+// A fault is a RankError on its way between ranks.
+type fault struct {
+	Rank int
+	Lost bool
+	Text record.Text
+}
+
+// reason is an error of weft's, in other words.
+type reason struct {
+	kind error
+	text string
+}
+
+func (r *reason) Error() string { return r.text }
+func (r *reason) Unwrap() error { return r.kind }
+
+var (
+	errLeft      = &reason{weft.ErrPeerClosed, "it has closed the group"}
+	errDied      = &reason{weft.ErrPeerLost, "its process has died, or exited without closing the group"}
+	errShrinking = &reason{weft.ErrPeerClosed, "it has called Shrink"}
+)
+
+// lasts tells whether the group is still alive after a while.
+func (g *Group) lasts(d time.Duration) bool {
+	select {
+	case <-g.alive.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// broke fails the group after an error in a transfer with a rank, and returns
+// the error for the caller. By then no request of the group is pending.
+func (g *Group) broke(ctx context.Context, rank int, err error) error {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		g.giveUp(err)
+		return err
+	}
+	if l := g.links[rank].Load(); l != nil && !errors.Is(err, weft.ErrPeerLost) {
+		select {
+		case <-l.ended:
+			err = l.why
+		case <-g.alive.Done():
+		case <-ctx.Done():
+		case <-time.After(newsPatience):
+		}
+	}
+	if _, theirs := errors.AsType[*weft.PeerError](err); theirs || errors.Is(err, errLeft) || errors.Is(err, errDied) {
+		g.fail(rank, err)
+	} else {
+		g.fail(g.rank, err)
+	}
+	return context.Cause(g.alive)
+}
+
+// giveUp fails the group because this rank will not finish a call.
+func (g *Group) giveUp(why error) {
+	g.fail(g.rank, &reason{weft.ErrPeerClosed, fmt.Sprint("it gave up on a call: ", why)})
+}
+
+func (g *Group) fail(rank int, err error) {
+	const longest = 1024
+	text := err.Error()
+	g.stop(&RankError{rank, g.member(rank).String(), err},
+		&fault{rank, errors.Is(err, weft.ErrPeerLost), record.Text(text[:min(len(text), longest)])})
+}
+
+// hear fails the group on another rank's word.
+func (g *Group) hear(f *fault) {
+	if f.Rank < 0 || f.Rank >= g.Size() {
+		return
+	}
+	kind := weft.ErrPeerClosed
+	if f.Lost {
+		kind = weft.ErrPeerLost
+	}
+	g.fail(f.Rank, &reason{kind, string(f.Text)})
+}
+
+// stop ends the group, with a fault if it failed. Only the first cause counts,
+// but every caller waits until the connections are closed.
+func (g *Group) stop(cause error, f *fault) {
+	g.ending.Do(func() {
+		g.mu.Lock()
+		g.fault = f
+		g.end(cause)
+		g.mu.Unlock()
+
+		var closing sync.WaitGroup
+		for rank := range g.links {
+			if l := g.links[rank].Load(); l != nil && l.conn.Load() != nil {
+				closing.Go(func() { l.hangUp(f) })
+			}
+		}
+		if f != nil {
+			g.tellUnlinked(f)
+		}
+		closing.Wait()
+		for _, buffer := range g.buffers {
+			_ = buffer.Close() // the runtime reports what it cannot release
+		}
+	})
+}
+
+// hangUp is best effort throughout: the peer may be the one that is gone.
+func (l *link) hangUp(f *fault) {
+	_ = l.stream.SetWriteDeadline(time.Now().Add(newsPatience))
+	_ = record.Write(l.stream, answer{Verdict: verdictGone, Fault: f})
+	_ = l.stream.Close()
+	_ = l.conn.Load().Close()
+}
+
+// tellUnlinked reaches the partners in the agreement that have no link yet.
+// Those partnerships connect the whole group, however little has been sent.
+func (g *Group) tellUnlinked(f *fault) {
+	for bit := 1; bit < g.Size(); bit *= 2 {
+		rank := g.rank ^ bit
+		if rank >= g.Size() || rank == f.Rank {
+			continue
+		}
+		if l := g.links[rank].Load(); l == nil || l.conn.Load() == nil {
+			g.tasks.Go(func() {
+				ctx, cancel := context.WithTimeout(context.Background(), newsPatience)
+				defer cancel()
+				_, _ = g.query(ctx, rank, question{Topic: topicFault, Fault: f}) // others will tell it, if it lives
+			})
+		}
+	}
+}

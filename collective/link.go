@@ -1,0 +1,170 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/record"
+)
+
+// A link joins two ranks of one group, and is made when either first needs it.
+// Its TCP stream stays open for the peer's last words: why the group failed, or
+// that it has left. A stream that ends without any shows at once that the
+// process is dead, which the fabric would take the peer timeout to find.
+type link struct {
+	conn  atomic.Pointer[weft.Conn]
+	ready chan struct{} // closed once conn is set
+
+	// Guarded by Group.mu.
+	dialling bool
+	stream   net.Conn // the one that both ends have settled on
+
+	ended chan struct{} // closed once why is set
+	why   error
+}
+
+// redialInterval is how often a rank that waits to be dialled checks on the dialler.
+const redialInterval = 200 * time.Millisecond
+
+// linkTo needs g.mu.
+func (g *Group) linkTo(rank int) *link {
+	if g.links[rank].Load() == nil {
+		g.links[rank].Store(&link{ready: make(chan struct{}), ended: make(chan struct{})})
+	}
+	return g.links[rank].Load()
+}
+
+// conn returns the connection to a rank, making it if need be.
+func (g *Group) conn(ctx context.Context, rank int) (*weft.Conn, error) {
+	if l := g.links[rank].Load(); l != nil {
+		if conn := l.conn.Load(); conn != nil {
+			return conn, nil
+		}
+	}
+	g.mu.Lock()
+	l := g.linkTo(rank)
+	if !l.dialling && l.stream == nil && g.alive.Err() == nil {
+		l.dialling = true
+		g.tasks.Go(func() { g.dial(rank, l) })
+	}
+	g.mu.Unlock()
+	select {
+	case <-l.ready:
+		return l.conn.Load(), nil
+	case <-g.alive.Done():
+		return nil, context.Cause(g.alive)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// dial asks a rank for a link. When both ask at once, the lower rank says no.
+func (g *Group) dial(rank int, l *link) {
+	for {
+		reply, stream, err := g.ask(g.alive, rank, question{Topic: topicLink})
+		if err == nil {
+			if reply.Verdict == verdictYes && g.settle(l, stream) {
+				g.carry(rank, l)
+				return
+			}
+			_ = stream.Close()
+		}
+		switch {
+		case reply.Fault != nil:
+			g.hear(reply.Fault)
+			return
+		case reply.Verdict == verdictGone:
+			err = errLeft
+		}
+		// With an error, this leaves time for the link or for news of a deeper cause.
+		select {
+		case <-l.ready:
+			return
+		case <-g.alive.Done():
+			return
+		case <-time.After(redialInterval):
+		}
+		if err != nil {
+			g.fail(rank, err)
+			return
+		}
+	}
+}
+
+func (g *Group) settle(l *link, stream net.Conn) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if l.stream != nil || g.alive.Err() != nil {
+		return false
+	}
+	l.stream = stream
+	return true
+}
+
+// admit answers a request for a link. It sends a yes itself, and keeps the stream.
+func (g *Group) admit(rank int, stream net.Conn) answer {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	l := g.linkTo(rank)
+	switch {
+	case g.alive.Err() != nil:
+		return answer{Verdict: verdictGone, Fault: g.fault}
+	case l.stream != nil, l.dialling && g.rank < rank:
+		return answer{Verdict: verdictNo}
+	}
+	l.stream = stream
+	g.tasks.Go(func() {
+		_ = record.Write(stream, answer{Verdict: verdictYes}) // carry meets the same error
+		g.carry(rank, l)
+	})
+	return answer{Verdict: verdictYes}
+}
+
+// carry makes a link's connection, and then waits for the peer's last words.
+func (g *Group) carry(rank int, l *link) {
+	conn, err := g.mesh.rt.Connect(g.alive, l.stream, g.mesh.options...)
+	if err != nil {
+		_ = l.stream.Close()
+		if g.lasts(newsDelay) {
+			g.fail(rank, err)
+		}
+		return
+	}
+	if !g.publish(l, conn) {
+		_ = errors.Join(conn.Close(), l.stream.Close()) // the group has an error already
+		return
+	}
+	switch last, err := record.Read[answer](l.stream, record.Small); {
+	case last.Fault != nil:
+		g.hear(last.Fault)
+	case err == nil:
+		// What it sent before it left can still be received.
+		l.why = errLeft
+		close(l.ended)
+	case errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.EHOSTUNREACH):
+		// The fabric may be well, and has its own timeout.
+	default:
+		l.why = errDied
+		close(l.ended)
+		// Its last messages may be on their way. After those, whoever waits on it fails.
+		if g.lasts(newsDelay) {
+			_ = conn.Close()
+		}
+	}
+}
+
+func (g *Group) publish(l *link, conn *weft.Conn) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.alive.Err() != nil {
+		return false
+	}
+	l.conn.Store(conn)
+	close(l.ready)
+	return true
+}

@@ -1,0 +1,235 @@
+package collective
+
+import (
+	"context"
+	"crypto/subtle"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/rendezvous"
+)
+
+// A mesh is what one Join's groups share: the ranks' addresses, and a TCP
+// listener at which they ask each other to connect, or to recover. It answers
+// in the background, so no rank needs another to be inside a call.
+type mesh struct {
+	rt      *weft.Runtime
+	table   rendezvous.Table
+	options []weft.ConnOption
+
+	open     context.Context
+	stop     context.CancelFunc
+	listener net.Listener // nil in a job of one
+	serving  sync.WaitGroup
+
+	mu         sync.Mutex
+	groups     map[string]*Group // nil for a group that is being formed
+	recoveries map[string]*recovery
+	changed    chan struct{} // closed and replaced when either map's contents change
+}
+
+type topic uint8
+
+const (
+	topicLink topic = iota + 1
+	topicFault
+	topicSurvivors
+)
+
+// A question opens a TCP connection between two ranks of a group.
+type question struct {
+	Secret   string
+	Group    string
+	Roster   string // a digest of its members
+	From     int
+	Topic    topic
+	Fault    *fault        `json:",omitempty"`
+	Patience time.Duration // how long the asker puts up with silence
+}
+
+type verdict uint8
+
+const (
+	verdictWait verdict = iota // a sign of life; the answer follows
+	verdictYes
+	verdictNo
+	verdictGone // the group is not open here
+)
+
+type answer struct {
+	Verdict   verdict
+	Fault     *fault `json:",omitempty"`
+	Survivors []int  `json:",omitempty"`
+}
+
+const (
+	leastPatience = time.Second
+	// strangerPatience is how long a new connection may take to ask its question.
+	strangerPatience = time.Minute
+)
+
+func newMesh(rt *weft.Runtime, table rendezvous.Table, options []weft.ConnOption) *mesh {
+	m := &mesh{rt: rt, table: table, options: options,
+		groups: map[string]*Group{}, recoveries: map[string]*recovery{}, changed: make(chan struct{})}
+	m.open, m.stop = context.WithCancel(context.Background())
+	return m
+}
+
+// start forms the group of all ranks, and only then answers them.
+func (m *mesh) start(listener net.Listener, rank int) *Group {
+	everyone := make([]int, len(m.table.Members))
+	for i := range everyone {
+		everyone[i] = i
+	}
+	g := m.form("job", everyone, rank)
+	if m.listener = listener; listener != nil {
+		m.serving.Go(func() { record.Serve(listener, 2*rendezvous.MaxRanks, m.serve) })
+	}
+	return g
+}
+
+// update changes the mesh's state, and wakes the answers that wait for it to.
+func (m *mesh) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	close(m.changed)
+	m.changed = make(chan struct{})
+}
+
+// reserve makes questions about a group wait, since other ranks may form it sooner.
+func (m *mesh) reserve(id string) (cancel func()) {
+	m.update(func() { m.groups[id] = nil })
+	return func() { m.remove(id, nil) }
+}
+
+// remove forgets a group or a reservation, and stops the mesh after the last.
+func (m *mesh) remove(id string, g *Group) {
+	last := false
+	m.update(func() {
+		if m.groups[id] == g {
+			delete(m.groups, id)
+			last = len(m.groups) == 0
+		}
+	})
+	if last {
+		m.stop()
+		if m.listener != nil {
+			_ = m.listener.Close() // nothing can be done about it
+		}
+		m.serving.Wait()
+	}
+}
+
+func (m *mesh) serve(stream net.Conn) {
+	unbind := context.AfterFunc(m.open, func() { _ = stream.Close() })
+	defer unbind()
+	_ = stream.SetReadDeadline(time.Now().Add(strangerPatience))
+	q, err := record.Read[question](stream, record.Small)
+	_ = stream.SetReadDeadline(time.Time{})
+	if err == nil && subtle.ConstantTimeCompare([]byte(q.Secret), []byte(m.table.Secret)) == 1 {
+		if kept := m.respond(stream, q); kept {
+			return
+		}
+	}
+	_ = stream.Close()
+}
+
+// respond tells whether the stream has become a link's.
+func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
+	var g *Group
+	known := m.hold(stream, q, func() bool {
+		var listed bool
+		g, listed = m.groups[q.Group]
+		return g != nil || !listed
+	})
+	if !known {
+		return false
+	}
+	if g != nil && (g.roster != q.Roster || q.From < 0 || q.From >= g.Size() || q.From == g.rank) {
+		g = nil
+	}
+	if g != nil && q.Fault != nil {
+		g.hear(q.Fault)
+	}
+	reply := answer{Verdict: verdictGone}
+	switch {
+	case q.Topic == topicSurvivors:
+		if !m.hold(stream, q, func() bool { reply = m.survivorsFor(q); return reply.Verdict != verdictWait }) {
+			return false
+		}
+	case q.Topic == topicLink && g != nil:
+		if reply = g.admit(q.From, stream); reply.Verdict == verdictYes {
+			return true
+		}
+	}
+	_ = record.Write(stream, reply) // the asker draws its own conclusions
+	return false
+}
+
+// hold sends signs of life until ready, which runs under the lock, returns true.
+func (m *mesh) hold(stream net.Conn, q question, ready func() bool) bool {
+	beat := time.NewTicker(max(q.Patience, leastPatience) / 4)
+	defer beat.Stop()
+	for {
+		m.mu.Lock()
+		done, changed := ready(), m.changed
+		m.mu.Unlock()
+		if done {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-m.open.Done():
+			return false
+		case <-beat.C:
+			if record.Write(stream, answer{}) != nil {
+				return false
+			}
+		}
+	}
+}
+
+// ask puts a question to a rank, and returns the answer and the open stream. It
+// waits for as long as the rank shows signs of life.
+func (g *Group) ask(ctx context.Context, rank int, q question) (answer, net.Conn, error) {
+	q.Secret, q.Group, q.Roster, q.From = g.mesh.table.Secret, g.id, g.roster, g.rank
+	if timeout := g.mesh.rt.PeerTimeout(); timeout > 0 {
+		q.Patience = max(timeout, leastPatience)
+	}
+	stream, err := (&net.Dialer{Timeout: q.Patience}).DialContext(ctx, "tcp", string(g.member(rank).Address))
+	if err != nil {
+		return answer{}, nil, unreachable(err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	var reply answer
+	for err = record.Write(stream, q); err == nil && reply.Verdict == verdictWait; {
+		if q.Patience > 0 {
+			_ = stream.SetReadDeadline(time.Now().Add(q.Patience))
+		}
+		reply, err = record.Read[answer](stream, rendezvous.TableLimit)
+	}
+	if err != nil {
+		_ = stream.Close()
+		return answer{}, nil, unreachable(err)
+	}
+	_ = stream.SetReadDeadline(time.Time{})
+	return reply, stream, nil
+}
+
+// query is ask for a question that ends with its answer.
+func (g *Group) query(ctx context.Context, rank int, q question) (answer, error) {
+	reply, stream, err := g.ask(ctx, rank, q)
+	if err == nil {
+		_ = stream.Close()
+	}
+	return reply, err
+}
+
+func unreachable(err error) error {
+	return &reason{weft.ErrPeerLost, fmt.Sprintf("it is dead or unreachable (%v)", err)}
+}

@@ -1,0 +1,27 @@
+// Package weft sends messages between processes over libfabric: RDMA where the
+// machine has it, and TCP or shared memory where it does not. Package
+// [github.com/weft/weft/collective] builds groups and collectives on it.
+//
+// [Open] starts a [Runtime]. [Runtime.Listen] and [Runtime.Dial] meet at a TCP
+// host:port, as in package net, and give a two-way [Conn]. Every message has a
+// tag, and messages with one tag arrive in the order in which they were sent.
+//
+// # Memory
+//
+// Any slice can be sent or received into. It belongs to weft from the start of
+// an operation until [Conn.Send], [Conn.Recv] or [Request.Wait] returns. Then it
+// is the caller's again, even if the call failed or was cancelled. Slices of a
+// [Buffer] skip the work of registering memory for each message.
+//
+// # Cancellation
+//
+// A transfer cannot be taken back by halves. Cancelling a receive whose message
+// has not begun to arrive is harmless; cancelling a send or a transfer under way
+// closes its connection, and no other.
+//
+// # Failure
+//
+// Every operation ends. One that waits on a dead or unreachable peer fails
+// within the peer timeout, with a [*PeerError]. Only a live peer that has not
+// yet sent or received can keep it waiting.
+package weft

@@ -1,0 +1,166 @@
+package weft
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Both ends of a handshake do the same. They swap hellos, and then, for shared
+// memory if they have it and otherwise for the network, swap the handles of two
+// listeners, dial each other, and swap how that went.
+
+type hello struct {
+	Memory string // see memoryIdentity
+}
+
+type status struct {
+	Handle []byte      `json:",omitempty"`
+	Error  record.Text `json:",omitempty"`
+}
+
+type handshake struct {
+	ctx    context.Context
+	rt     *Runtime
+	stream net.Conn
+}
+
+func (h handshake) run(o connOptions) (*Conn, error) {
+	var ours hello
+	if !o.chosen {
+		ours.Memory, o.device = h.rt.identity, h.rt.network.carrierOf(h.stream.LocalAddr())
+	}
+	theirs, err := swap(h.stream, ours)
+	if err != nil {
+		return nil, err
+	}
+	if ours.Memory != "" && ours == theirs {
+		shared, err := h.rt.sharedMemory()
+		c, err := h.over(shared, 0, err)
+		if _, broken := errors.AsType[*streamError](err); err == nil || broken || h.ctx.Err() != nil {
+			return c, err
+		}
+		h.rt.log.Warn("shared memory has failed, so this connection uses the network", "error", err)
+	}
+	return h.over(h.rt.network, o.device, nil)
+}
+
+// over tries one transport, or tells the peer why it cannot. Unless the stream
+// itself fails, it succeeds at both ends or at neither.
+func (h handshake) over(t *transport, device int, err error) (*Conn, error) {
+	var listener *endpoint.Listener
+	var handle []byte
+	if err == nil {
+		if listener, err = t.Listen(owner, device); err == nil {
+			defer listener.Close()
+			handle = listener.Handle()
+		}
+	}
+	theirs, swapErr := swap(h.stream, report(handle, err))
+	if err = verdict(swapErr, err, theirs); err != nil {
+		return nil, err
+	}
+
+	// The peer's report is read meanwhile: if it has failed, it will never dial.
+	ctx, giveUp := context.WithCancel(h.ctx)
+	defer giveUp()
+	var outcome status
+	heard := make(chan error, 1)
+	go func() {
+		var err error
+		if outcome, err = record.Read[status](h.stream, record.Small); err != nil || outcome.Error != "" {
+			giveUp()
+		}
+		heard <- err
+	}()
+	out, in, err := pair(ctx, t, device, listener, theirs.Handle)
+	swapErr = record.Write(h.stream, report(nil, err))
+	swapErr = streamFailure(<-heard, swapErr)
+	if errors.Is(err, context.Canceled) && outcome.Error != "" {
+		err = nil // theirs is the cause
+	}
+	if err = verdict(swapErr, err, outcome); err == nil {
+		return &Conn{rt: h.rt, device: t.devices[device], remote: h.stream.RemoteAddr(),
+			engine: out.Engine(), out: half{Conn: out}, in: half{Conn: in}}, nil
+	}
+	for _, c := range []*endpoint.Conn{out, in} {
+		if c != nil {
+			c.Close()
+		}
+	}
+	return nil, err
+}
+
+// pair dials the peer and accepts its call. It returns what it has opened, even with an error.
+func pair(ctx context.Context, t *transport, device int, l *endpoint.Listener, handle []byte) (out, in *endpoint.Conn, err error) {
+	if out, err = t.Dial(owner, device, handle, endpoint.DialOptions{Announce: true}); err != nil {
+		return nil, nil, err
+	}
+	for dialled, knocked := out.Ready(), l.Ready(); err == nil && (dialled != nil || in == nil); {
+		out.Engine().HandOver()
+		select {
+		case <-dialled:
+			dialled = nil
+			_, err = out.Established()
+		case <-knocked:
+			if in, err = l.Accept(); in != nil {
+				knocked = nil
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if err == nil && in.Engine() != out.Engine() {
+		err = &wire.Error{Kind: wire.Internal, Cause: "the domain was restarted while connecting"}
+	}
+	return out, in, err
+}
+
+func report(handle []byte, err error) status {
+	if err != nil {
+		return status{Error: record.Text(err.Error())}
+	}
+	return status{Handle: handle}
+}
+
+func verdict(swapErr, ours error, theirs status) error {
+	switch {
+	case swapErr != nil:
+		return swapErr
+	case ours == nil && theirs.Error != "":
+		return fmt.Errorf("could not connect: %s", theirs.Error)
+	}
+	return ours
+}
+
+// swap writes and reads at once, as a stream need not have a buffer.
+func swap[T any](stream net.Conn, ours T) (T, error) {
+	written := make(chan error, 1)
+	go func() { written <- record.Write(stream, ours) }()
+	theirs, err := record.Read[T](stream, record.Small)
+	if err != nil {
+		_ = stream.SetWriteDeadline(time.Now())
+	}
+	return theirs, streamFailure(err, <-written)
+}
+
+// A streamError ends a handshake, where any other leaves the next transport to try.
+type streamError struct{ failure }
+
+func streamFailure(read, write error) error {
+	switch err := cmp.Or(read, write); {
+	case err == nil:
+		return nil
+	case errors.Is(err, record.ErrForeign):
+		return &streamError{failure{text: err.Error()}}
+	default:
+		return &streamError{failure{ErrPeerClosed, "hung up while connecting: " + err.Error()}}
+	}
+}

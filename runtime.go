@@ -1,0 +1,199 @@
+package weft
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/supervisor"
+)
+
+// owner is the only one that the engine needs to tell apart here.
+const owner = 1
+
+// A Runtime owns the fabric's resources, and the listeners, connections and
+// buffers that use them. It is safe for concurrent use, and costs nothing while idle.
+type Runtime struct {
+	settings config.Settings
+	log      *slog.Logger
+	network  *transport
+	identity string // see memoryIdentity; empty if shared memory is not to be used
+
+	open       context.Context // ends when Close begins
+	stop       context.CancelFunc
+	connecting sync.WaitGroup
+	closeOnce  func() error
+
+	sharedOnce sync.Once
+	shared     *transport // started by the first connection within this host
+	sharedErr  error
+
+	mu       sync.Mutex
+	children map[io.Closer]struct{}
+	buffers  atomic.Pointer[[]*Buffer] // by address; replaced whole, under mu
+}
+
+// A transport is the engine on one provider.
+type transport struct {
+	*supervisor.Runtime
+	devices []Device
+}
+
+// A Device is a NIC, or several that carry a connection together as rails.
+type Device struct {
+	Index    int // for [OnDevice]; -1 for shared memory that weft chose itself
+	Name     string
+	Provider string
+	PCIPath  string   // empty if it is not on PCI
+	Speed    uint64   // bits per second, over all rails
+	Rails    []string // the NICs' names
+}
+
+// Open finds the best provider and its devices, with the settings of the
+// environment unless an option overrides them. ctx governs the call, not the runtime.
+func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	settings, warnings, err := config.Load()
+	if err != nil {
+		return nil, fmt.Errorf("weft: %w", err)
+	}
+	o := options{settings: settings}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	if o.settings.PeerTimeout < 0 {
+		return nil, fmt.Errorf("weft: the peer timeout of %v is negative", o.settings.PeerTimeout)
+	}
+	if o.log == nil {
+		o.log = slog.New(warningsOnly{slog.Default().Handler()})
+	}
+	for _, warning := range warnings {
+		o.log.Warn(warning)
+	}
+	o.settings.Scope = config.ScopeProcess // goroutines have no threads of their own
+	disableProviderCache()
+
+	rt := &Runtime{settings: o.settings, log: o.log, children: map[io.Closer]struct{}{}}
+	if rt.network, err = startTransport(o.settings, o.log); err != nil {
+		return nil, translate(err, "")
+	}
+	if o.settings.Provider == "" && len(o.settings.Rails) == 0 {
+		rt.identity = memoryIdentity()
+	}
+	rt.buffers.Store(new([]*Buffer))
+	rt.open, rt.stop = context.WithCancel(context.Background())
+	rt.closeOnce = sync.OnceValue(rt.close)
+	return rt, nil
+}
+
+// disableProviderCache keeps libfabric from remembering registrations. It learns
+// of freed pages by hooking libc, which Go's collector bypasses, so a transfer
+// could go to pages that a slice no longer has.
+func disableProviderCache() {
+	if config.Getenv("FI_MR_CACHE_MONITOR") == "" && config.Getenv("FI_MR_CACHE_MAX_COUNT") == "" {
+		config.Publish("FI_MR_CACHE_MAX_COUNT", "0")
+	}
+}
+
+func startTransport(settings config.Settings, log *slog.Logger) (*transport, error) {
+	engine, err := supervisor.Start(supervisor.Options{Settings: settings, Log: log})
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{Runtime: engine}
+	for index, d := range engine.Devices() {
+		device := Device{Index: index, Name: d.Name, Provider: d.NICs[0].Provider, PCIPath: d.PCIPath, Speed: d.Speed}
+		for _, nic := range d.NICs {
+			device.Rails = append(device.Rails, nic.Name)
+		}
+		t.devices = append(t.devices, device)
+	}
+	return t, nil
+}
+
+func (rt *Runtime) sharedMemory() (*transport, error) {
+	rt.sharedOnce.Do(func() {
+		settings := rt.settings
+		settings.Provider, settings.ForceRails, settings.Metrics = "shm", 0, ""
+		if rt.shared, rt.sharedErr = startTransport(settings, rt.log); rt.sharedErr == nil {
+			rt.shared.devices[0].Index = -1
+		}
+	})
+	return rt.shared, rt.sharedErr
+}
+
+// Devices lists the devices, of which there is at least one.
+func (rt *Runtime) Devices() []Device {
+	devices := slices.Clone(rt.network.devices)
+	for i := range devices {
+		devices[i] = devices[i].clone()
+	}
+	return devices
+}
+
+func (d Device) clone() Device {
+	d.Rails = slices.Clone(d.Rails)
+	return d
+}
+
+// PeerTimeout returns how long a peer may be silent, or 0 if there is no limit.
+func (rt *Runtime) PeerTimeout() time.Duration { return rt.settings.PeerTimeout }
+
+// Close closes every listener, connection and buffer, gives messages that are on
+// their way up to a second to arrive, and releases the fabric.
+func (rt *Runtime) Close() error { return rt.closeOnce() }
+
+func (rt *Runtime) close() error {
+	rt.mu.Lock()
+	rt.stop()
+	children := slices.Collect(maps.Keys(rt.children))
+	rt.mu.Unlock()
+	rt.connecting.Wait()
+
+	var closing sync.WaitGroup
+	for _, child := range children {
+		closing.Go(func() { _ = child.Close() }) // they have no errors to report
+	}
+	closing.Wait()
+	for _, buffer := range *rt.buffers.Load() {
+		buffer.release()
+	}
+	var sharedErr error
+	if rt.shared != nil {
+		closing.Go(func() { sharedErr = rt.shared.Stop() })
+	}
+	err := rt.network.Stop()
+	closing.Wait()
+	return errors.Join(err, sharedErr)
+}
+
+// whileOpen runs f under the lock, unless Close has begun.
+func (rt *Runtime) whileOpen(f func()) error {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.open.Err() != nil {
+		return ErrClosed
+	}
+	f()
+	return nil
+}
+
+func (rt *Runtime) adopt(child io.Closer) error {
+	return rt.whileOpen(func() { rt.children[child] = struct{}{} })
+}
+
+func (rt *Runtime) forget(child io.Closer) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	delete(rt.children, child)
+}
