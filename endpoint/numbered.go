@@ -22,6 +22,8 @@ const (
 	serialBits = 12
 	// maxNumbered is the most connections, and the most regions, in a domain.
 	maxNumbered = 1 << (32 - serialBits)
+	// MaxConns is the most connections in a domain.
+	MaxConns = maxNumbered
 )
 
 func (n *numbered[T]) len() int   { return n.table.Len() }

@@ -2,6 +2,7 @@ package progress
 
 import (
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,7 @@ func (e *Engine) run(cpus []int) {
 	// Never unlocked: the thread has been adjusted, so it ends with the goroutine.
 	runtime.LockOSThread()
 	adjustThread(cpus)
+	debug.SetPanicOnFault(true) // a caller's unreadable buffer fails the domain, not the process
 	t := thread{Engine: e, lastTick: time.Now()}
 	for !e.quitting.Load() || e.dispatcher.Pending() {
 		t.serve()

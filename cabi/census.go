@@ -1,0 +1,46 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/fabric"
+)
+
+// takeCensus reports what is alive, so that a C host can prove that nothing leaks.
+func takeCensus(census *C.weft_census) {
+	runtime.GC()
+	var heap runtime.MemStats
+	runtime.ReadMemStats(&heap)
+	ledger := fabric.Ledger()
+	*census = C.weft_census{
+		heap_bytes:  C.uint64_t(heap.HeapAlloc),
+		allocations: C.uint64_t(heap.Mallocs),
+		endpoints:   C.int(ledger.Open[fabric.KindEndpoint]),
+		domains:     C.int(ledger.Open[fabric.KindDomain]),
+		regions:     C.int(ledger.Open[fabric.KindMR]),
+		bad_closes:  C.int(ledger.OutOfOrder + ledger.Refused),
+		closes:      C.uint64_t(ledger.Closes),
+		actors:      C.int(actors.Live()),
+		goroutines:  C.int(runtime.NumGoroutine() - 1), // but for this call's
+	}
+	for _, open := range ledger.Open {
+		census.objects += C.int(open)
+	}
+	copy(textRoom(census.ledger[:]), ledger.String())
+	slices.Reverse(ledger.Latest)
+	for i, closed := range ledger.Latest[:min(len(ledger.Latest), C.WEFT_CLOSES)] {
+		copy(textRoom(census.latest_closes[i][:]), closed.String())
+	}
+	runtime.Stack(textRoom(census.stacks[:]), true)
+}
+
+// textRoom is a zeroed C array without its last byte, which ends the string.
+func textRoom(array []C.char) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&array[0])), len(array)-1)
+}

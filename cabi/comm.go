@@ -1,0 +1,78 @@
+package main
+
+// #include <stdlib.h>
+// #include "core.h"
+import "C"
+
+import (
+	"runtime"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/wire"
+)
+
+// comm is the Go side of a weft_comm.
+type comm struct {
+	*endpoint.Conn
+	shared  *C.weft_comm
+	owner   contextID
+	engine  runtime.Pinner  // keeps the engine, and so its mailbox, for C
+	regions map[uint64]bool // registered through this comm; guarded by plugin.mu
+}
+
+func (p *plugin) newComm(conn *endpoint.Conn, owner contextID, sends bool) *C.weft_comm {
+	c := &comm{Conn: conn, owner: owner, shared: (*C.weft_comm)(C.malloc(C.sizeof_weft_comm))}
+	// Go's write barrier must not see what malloc left in the pointer fields.
+	*(*[C.sizeof_weft_comm]byte)(unsafe.Pointer(c.shared)) = [C.sizeof_weft_comm]byte{}
+	engine := conn.Engine()
+	c.engine.Pin(engine)
+	c.shared.engine = unsafe.Pointer(engine)
+	c.shared.mailbox = (*C.weft_mailbox)(engine.Mailbox())
+	c.shared.connection = C.uint32_t(conn.ID())
+	c.shared.sends = C.bool(sends)
+	put(p, p.comms, c.shared, c)
+	return c.shared
+}
+
+// closeComm also releases the regions that NCCL 2.24 to 2.29 leave registered.
+func (p *plugin) closeComm(shared *C.weft_comm) {
+	c, ok := take(p, p.comms, shared)
+	if !ok {
+		return
+	}
+	defer c.free()
+	for _, id := range p.regionsOf(c) {
+		p.deregister(id)
+	}
+	c.Close()
+}
+
+// free releases the C memory of a connection that has ended its requests.
+func (c *comm) free() {
+	for slot := c.shared.made; slot != nil; {
+		made := slot
+		slot = slot.next_made
+		// A domain that is stuck may yet write to a request, which is then better lost.
+		if C.weft_state(&made.request) != C.WEFT_PENDING {
+			C.free(unsafe.Pointer(made))
+		}
+	}
+	C.free(unsafe.Pointer(c.shared))
+	c.engine.Unpin()
+}
+
+func freeAll(comms []*comm) {
+	for _, c := range comms {
+		c.free()
+	}
+}
+
+// explain gives the error behind a failed request.
+func (p *plugin) explain(shared *C.weft_comm, kind wire.Kind) error {
+	failure := &wire.Error{Kind: kind, Cause: "the request failed"}
+	if c, ok := get(p, p.comms, shared); ok {
+		failure.Err = c.Err()
+	}
+	return connectionFailure(failure)
+}

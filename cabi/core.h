@@ -1,0 +1,105 @@
+// What the shim and the Go core share. Both come from one build, so none of it
+// is a stable interface, except for the first member of struct weft_core.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "../progress/mailbox.h"
+#include "nccl_codes.h"
+
+#define WEFT_CORE_FILE "libweft-core.so"
+
+enum {
+  WEFT_MEMBERS_MAX = 8,
+  WEFT_CLOSES = 256,
+  // The most requests pending on one comm: twice the sends that NCCL may post.
+  WEFT_PENDING_MAX = 2 * NCCL_NET_MAX_REQUESTS * WEFT_GROUP_MAX,
+};
+
+// A request of a comm. The shim makes one when none is spare; the core frees them all at close.
+typedef struct weft_slot {
+  weft_request request;  // its owner is the comm
+  struct weft_slot *next_spare, *next_made;
+} weft_slot;
+
+// One end of a connection. Its data calls come from one thread at a time.
+typedef struct {
+  // Set by the core.
+  weft_mailbox *mailbox;
+  void *engine;  // a pinned *progress.Engine
+  uint32_t connection;
+  bool sends;
+
+  // Kept by the shim.
+  nccl_result_t failure;  // the first one, which every later post repeats
+  uint32_t slots;
+  weft_slot *spare, *made;
+} weft_comm;
+
+// A memory handle is a number: the engine's name for the region in the low half, then
+// a bit for GPU memory, then a serial number, which makes it unique.
+enum { WEFT_REGION_GPU_BIT = 32, WEFT_REGION_SERIAL_SHIFT = 33 };
+static inline uint32_t weft_region_id(const void *handle) { return (uint32_t)(uintptr_t)handle; }
+static inline bool weft_region_is_gpu(const void *handle) { return (uintptr_t)handle >> WEFT_REGION_GPU_BIT & 1; }
+
+typedef struct {
+  uintptr_t start;
+  size_t size;
+  int type;       // NCCL_PTR_HOST or NCCL_PTR_CUDA
+  bool dma_buf;   // fd and offset are set
+  int fd;
+  uint64_t offset;
+} weft_memory;
+
+// The strings last as long as the process.
+typedef struct {
+  char *name, *pci_path;
+  int pointer_types, megabits, max_comms;
+  float latency_us;
+  bool global_regions;
+  size_t max_message;
+  int member_count, members[WEFT_MEMBERS_MAX];
+} weft_device;
+
+// What is alive in the core, for tests and the demo.
+typedef struct {
+  int objects, endpoints, domains, regions;  // open in libfabric
+  int bad_closes;                            // refused or out of order, ever
+  int goroutines, actors;
+  uint64_t heap_bytes, allocations;
+  uint64_t closes;                       // ever
+  char ledger[512], stacks[16384];       // what is open, and what the goroutines are doing
+  char latest_closes[WEFT_CLOSES][32];   // "KIND NIC", newest first
+} weft_census;
+
+// The core's one exported symbol. Contexts, listeners and regions are numbers;
+// context 0 serves the ABI versions that have none.
+struct weft_core {
+  bool (*is_build)(char *id);
+  bool forked;  // this is a forked child, where Go has no threads
+
+  void (*attach)(void);
+  void (*detach)(bool exiting);
+  nccl_result_t (*init)(nccl_debug_logger_t logger, uintptr_t *context);  // context may be NULL
+  void (*finalize)(uintptr_t context);
+
+  nccl_result_t (*count_devices)(int *count);
+  nccl_result_t (*describe)(int device, weft_device *description);
+  nccl_result_t (*fuse)(int *members, int count, bool outlives_unload, int *device);
+
+  nccl_result_t (*listen)(uintptr_t context, int device, void *handle, uintptr_t *listener);
+  nccl_result_t (*connect)(uintptr_t context, int device, void *handle, weft_comm **comm);
+  nccl_result_t (*accept)(uintptr_t listener, weft_comm **comm);
+  void (*close_listener)(uintptr_t listener);
+  void (*close_comm)(weft_comm *comm);
+
+  nccl_result_t (*register_memory)(weft_comm *comm, weft_memory *memory, uintptr_t *region);
+  void (*deregister)(uintptr_t region);
+
+  void (*turn)(void *engine);
+  nccl_result_t (*explain)(weft_comm *comm, uint32_t failed_state);
+
+  void (*take_census)(weft_census *census);
+};

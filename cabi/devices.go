@@ -1,0 +1,91 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"math"
+	"sync"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/supervisor"
+)
+
+// maxMessage is the largest size that test can report.
+const maxMessage = math.MaxInt32
+
+func (p *plugin) devices() ([]supervisor.Device, error) {
+	rt, err := p.runtimeFor(sharedContext)
+	if err != nil {
+		return nil, err
+	}
+	return rt.Devices(), nil
+}
+
+func (p *plugin) describe(index int, out *C.weft_device) error {
+	devices, err := p.devices()
+	if err != nil {
+		return err
+	}
+	if index < 0 || index >= len(devices) {
+		return badArgument("device %d does not exist: there are %d", index, len(devices))
+	}
+	device := devices[index]
+	*out = C.weft_device{
+		name:           lastingString(device.Name),
+		pci_path:       lastingString(device.PCIPath),
+		pointer_types:  C.NCCL_PTR_HOST,
+		megabits:       C.int(device.Speed / 1e6),
+		latency_us:     C.float(device.Latency),
+		max_comms:      endpoint.MaxConns,
+		max_message:    maxMessage,
+		global_regions: C.bool(device.GlobalRegions),
+	}
+	if device.DeviceMemory {
+		out.pointer_types |= C.NCCL_PTR_CUDA
+	}
+	if device.DMABuf {
+		out.pointer_types |= C.NCCL_PTR_DMABUF
+	}
+	out.member_count = C.int(len(device.Members))
+	for i, member := range device.Members {
+		out.members[i] = C.int(member)
+	}
+	return nil
+}
+
+func (p *plugin) fuse(members []int, outlivesUnload bool) (int, error) {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if err := p.start(); err != nil {
+		return 0, err
+	}
+	known := len(p.runtime.Devices())
+	index, err := p.runtime.Fuse(members)
+	if err == nil && index >= known {
+		p.fused, p.keepFused = append(p.fused, members), outlivesUnload
+	}
+	return index, err
+}
+
+var lasting struct {
+	sync.Mutex
+	strings map[string]*C.char
+}
+
+// lastingString returns a C string that is never freed, or NULL for "". NCCL
+// keeps names for as long as it likes, so each is made once in a process.
+func lastingString(text string) *C.char {
+	if text == "" {
+		return nil
+	}
+	lasting.Lock()
+	defer lasting.Unlock()
+	if lasting.strings == nil {
+		lasting.strings = make(map[string]*C.char)
+	}
+	if lasting.strings[text] == nil {
+		lasting.strings[text] = C.CString(text)
+	}
+	return lasting.strings[text]
+}

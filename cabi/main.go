@@ -1,0 +1,24 @@
+// Cabi is the Go core of the NCCL plugin, built as libweft-core.so.
+//
+// NCCL loads the C shim in the shim folder, which loads this core and calls it
+// through the table in core.h. The core cannot be unloaded, so it outlives the
+// shim: it stops the runtime when the shim goes, and starts another when one
+// returns. It translates between NCCL's terms and the engine's, and decides nothing.
+//
+// NCCL holds numbers for contexts, listeners and regions, and the core looks
+// every one up, so that closing something twice or too late is harmless. A comm
+// is C memory, because the shim's data path reads it without entering Go.
+package main
+
+import "runtime"
+
+// buildID is set by the Makefile, which gives the shim the same one.
+var buildID string
+
+// leastProcs leaves room for Go calls beside the domains' threads, which spin,
+// even where the launcher has bound the process to one core.
+const leastProcs = 8
+
+func init() { runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), leastProcs)) }
+
+func main() {}

@@ -1,0 +1,225 @@
+package main
+
+// #include "core.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/supervisor"
+)
+
+// stopPatience bounds the wait at dlclose and exit. dlclose holds the loader's
+// lock, which a provider may need in order to stop.
+const stopPatience = 5 * time.Second
+
+// contextID names one of NCCL's contexts, which owns listeners and connections.
+type contextID uint64
+
+// sharedContext serves the ABI versions that have no contexts, and ends only with the shim.
+const sharedContext contextID = 0
+
+var errExiting = errors.New("the process is exiting")
+
+// plugin is all that the core holds on NCCL's behalf.
+type plugin struct {
+	lifecycle sync.Mutex // held while the runtime starts or stops
+	runtime   *supervisor.Runtime
+	shims     int // copies of the shim that are loaded
+	exiting   bool
+	contexts  map[contextID]bool
+	fused     [][]int // made again in each new runtime, so that indices keep their meaning
+	keepFused bool    // even after an unload
+
+	mu        sync.Mutex // never held during a call into the engine
+	listeners map[uint64]listener
+	attempts  map[uint64]attempt
+	comms     map[*C.weft_comm]*comm
+	regions   map[uint64]region
+}
+
+var core = plugin{
+	contexts:  make(map[contextID]bool),
+	listeners: make(map[uint64]listener),
+	attempts:  make(map[uint64]attempt),
+	comms:     make(map[*C.weft_comm]*comm),
+	regions:   make(map[uint64]region),
+}
+
+var lastNumber atomic.Uint64
+
+// nextNumber names something for NCCL. It is never 0, which would be NULL.
+func nextNumber() uint64 { return lastNumber.Add(1) }
+
+func (p *plugin) attach() {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if p.shims++; p.shims == 1 {
+		hostLog.use(toStderr)
+	}
+}
+
+// detach stops everything when the last shim is unloaded, or the process exits.
+func (p *plugin) detach(exiting bool) {
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		guard("unload", func() error { p.leave(exiting); return nil })
+	}()
+	timeout := time.NewTimer(stopPatience)
+	defer timeout.Stop()
+	select {
+	case <-stopped:
+	case <-timeout.C:
+		log.Warn("unload: gave up waiting for the runtime to stop", "after", stopPatience)
+		hostLog.use(nil)
+	}
+}
+
+func (p *plugin) leave(exiting bool) {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	p.exiting = p.exiting || exiting
+	if p.shims--; p.shims > 0 {
+		return
+	}
+	clear(p.contexts)
+	if !p.keepFused {
+		p.fused = nil
+	}
+	guard("unload", p.stop)
+	hostLog.use(nil)
+}
+
+func (p *plugin) openContext(id contextID) error {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if err := p.start(); err != nil {
+		return err
+	}
+	p.contexts[id] = true
+	return nil
+}
+
+// runtimeFor starts the runtime if need be: NCCL 2.22 and 2.23 reload a plugin without calling init.
+func (p *plugin) runtimeFor(owner contextID) (*supervisor.Runtime, error) {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if owner != sharedContext && !p.contexts[owner] && !p.exiting {
+		return nil, badArgument("context %#x is not open", uint64(owner))
+	}
+	err := p.start()
+	return p.runtime, err
+}
+
+// finalize reaps what one context left open, and with the last stops the runtime.
+func (p *plugin) finalize(owner contextID) error {
+	rt, err := p.closeContext(owner)
+	if rt != nil {
+		comms := p.forget(func(id contextID) bool { return id == owner })
+		rt.Release(uint64(owner))
+		freeAll(comms)
+	}
+	return err
+}
+
+// closeContext returns the runtime if it goes on for other contexts.
+func (p *plugin) closeContext(owner contextID) (*supervisor.Runtime, error) {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if !p.contexts[owner] {
+		return nil, nil
+	}
+	delete(p.contexts, owner)
+	if len(p.contexts) > 0 {
+		return p.runtime, nil
+	}
+	return nil, p.stop()
+}
+
+// start does nothing if the runtime is running. The caller holds lifecycle.
+func (p *plugin) start() error {
+	if p.exiting {
+		return errExiting
+	}
+	if p.runtime != nil {
+		return nil
+	}
+	settings, warnings, err := config.Load()
+	for _, warning := range warnings {
+		log.Warn(warning)
+	}
+	if err != nil {
+		return badArgument("%v", err)
+	}
+	rt, err := supervisor.Start(supervisor.Options{Settings: settings, Log: log, NCCL: true})
+	if err != nil {
+		return err
+	}
+	for _, members := range p.fused {
+		if _, err := rt.Fuse(members); err != nil {
+			return errors.Join(fmt.Errorf("fuse devices %v again: %w", members, err), rt.Stop())
+		}
+	}
+	p.runtime = rt
+	return nil
+}
+
+// stop ends the runtime and everything in it. The caller holds lifecycle.
+func (p *plugin) stop() error {
+	if p.runtime == nil {
+		return nil
+	}
+	rt := p.runtime
+	p.runtime = nil
+	if p.exiting {
+		return rt.Stop() // other threads may still be using their comms, which therefore stay
+	}
+	defer freeAll(p.forget(func(contextID) bool { return true }))
+	return rt.Stop()
+}
+
+// forget drops what the given contexts own from the tables, and returns their comms.
+func (p *plugin) forget(gone func(contextID) bool) (comms []*comm) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.listeners, func(_ uint64, l listener) bool { return gone(l.owner) })
+	maps.DeleteFunc(p.attempts, func(_ uint64, a attempt) bool { return gone(a.owner) })
+	maps.DeleteFunc(p.regions, func(_ uint64, r region) bool { return gone(r.comm.owner) })
+	for key, c := range p.comms {
+		if gone(c.owner) {
+			delete(p.comms, key)
+			comms = append(comms, c)
+		}
+	}
+	return comms
+}
+
+// These reach one of the plugin's tables under its lock.
+
+func put[K comparable, V any](p *plugin, table map[K]V, key K, value V) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	table[key] = value
+}
+
+func get[K comparable, V any](p *plugin, table map[K]V, key K) (V, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	value, ok := table[key]
+	return value, ok
+}
+
+func take[K comparable, V any](p *plugin, table map[K]V, key K) (V, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	value, ok := table[key]
+	delete(table, key)
+	return value, ok
+}

@@ -1,0 +1,139 @@
+// Loading the core without disturbing the host, and stopping it at dlclose and exit.
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "shim.h"
+
+struct weft_core *core;
+
+static pthread_once_t load_once = PTHREAD_ONCE_INIT, started_once = PTHREAD_ONCE_INIT;
+static char core_path[PATH_MAX + sizeof WEFT_CORE_FILE] = WEFT_CORE_FILE;
+static char load_problem[1024];
+static nccl_debug_logger_t host_logger;
+static bool attached, destructed;
+
+nccl_result_t refuse(nccl_result_t result, const char *format, ...) {
+  char text[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  nccl_debug_logger_t log = __atomic_load_n(&host_logger, __ATOMIC_ACQUIRE);
+  if (log) log(NCCL_LOG_WARN, NCCL_ALL, "weft", 0, "NET/weft: %s", text);
+  else fprintf(stderr, "NET/weft: %s\n", text);
+  return result;
+}
+
+// The core lies beside the shim's real file, whatever link it was opened through.
+// The path may be relative, so it is resolved before the host can change directory.
+__attribute__((constructor)) static void locate_core(void) {
+  Dl_info self;
+  if (dladdr(core_path, &self) && realpath(self.dli_fname, core_path))
+    strcpy(strrchr(core_path, '/') + 1, WEFT_CORE_FILE);
+  else
+    strcpy(core_path, WEFT_CORE_FILE);
+}
+
+// Adds a variable by publishing a new copy of the environment: setenv would free
+// the old one under threads that are reading it.
+static void publish(const char *name_and_value) {
+  size_t count = 0;
+  while (environ && environ[count]) count++;
+  char **copy = calloc(count + 2, sizeof *copy);
+  if (!copy) return;
+  if (count) memcpy(copy, environ, count * sizeof *copy);
+  copy[count] = strdup(name_and_value);
+  __atomic_store_n(&environ, copy, __ATOMIC_RELEASE);
+}
+
+// Go's threads inherit the signal mask and the timer slack of the thread that loads it.
+static void *open_core(void) {
+  // Without this, a library that libfabric may link takes six signals as it loads.
+  if (!getenv("IPATH_NO_BACKTRACE")) publish("IPATH_NO_BACKTRACE=1");
+
+  // Go takes these two, and has no use for them with preemption off and signals blocked.
+  static const int borrowed[] = {SIGURG, SIGPIPE};
+  struct sigaction actions[2];
+  for (int i = 0; i < 2; i++) sigaction(borrowed[i], NULL, &actions[i]);
+
+  sigset_t all, mask;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &mask);
+  // Go's monitor thread would otherwise take a caller's core thousands of times a second.
+  const unsigned long relaxed_ns = 5000000;
+  long slack = prctl(PR_GET_TIMERSLACK);
+  if (slack > 0) prctl(PR_SET_TIMERSLACK, relaxed_ns);
+
+  void *library = dlopen(core_path, RTLD_NOW | RTLD_LOCAL);
+
+  if (slack > 0) prctl(PR_SET_TIMERSLACK, slack);
+  for (int i = 0; i < 2; i++) {
+    actions[i].sa_flags |= SA_ONSTACK;  // a handler may interrupt a goroutine, whose stack is small
+    sigaction(borrowed[i], &actions[i], NULL);
+  }
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+  return library;
+}
+
+// Destructors run before the exit handlers of a library at dlclose, and after them at exit.
+__attribute__((destructor)) static void note_destruction(void) { destructed = true; }
+
+static void detach(void) {
+  if (!core->forked && __atomic_exchange_n(&attached, false, __ATOMIC_ACQ_REL)) core->detach(!destructed);
+}
+
+// An exit handler runs at dlclose too, and at exit it precedes libfabric's destructor.
+static void detach_at_end(void) { atexit(detach); }
+
+static void load(void) {
+  // After a dlclose of the shim, the core is still there.
+  void *library = dlopen(core_path, RTLD_NOW | RTLD_NOLOAD);
+  if (!library) library = open_core();
+  if (!library) {
+    snprintf(load_problem, sizeof load_problem, "cannot load the core: %s; keep %s beside the plugin and %s",
+             dlerror(), WEFT_CORE_FILE, "libfabric on the library path");
+    return;
+  }
+  struct weft_core *found = dlsym(library, "weft_core");
+  if (!found || (!found->forked && !found->is_build(WEFT_BUILD_ID))) {
+    snprintf(load_problem, sizeof load_problem, "%.800s is from another build than the plugin (%s); install both again",
+             core_path, WEFT_BUILD_ID);
+    return;
+  }
+  core = found;
+  if (core->forked) return;
+
+  // Ending a thread loads the unwinder, which would deadlock under dlclose's lock.
+  void *frame;
+  backtrace(&frame, 1);
+  core->attach();
+  attached = true;
+  detach_at_end();
+}
+
+nccl_result_t enter(void) {
+  pthread_once(&load_once, load);
+  if (!core) return refuse(NCCL_SYSTEM_ERROR, "%s", load_problem);
+  if (core->forked)
+    return refuse(NCCL_INVALID_USAGE, "called in a forked child; exec first, or fork before the plugin is loaded");
+  return NCCL_SUCCESS;
+}
+
+nccl_result_t start(nccl_debug_logger_t logger, void **context) {
+  if (context) *context = NULL;
+  if (logger) __atomic_store_n(&host_logger, logger, __ATOMIC_RELEASE);
+  nccl_result_t result = enter();
+  if (result) return result;
+  result = core->init(logger, (uintptr_t *)context);
+  // Providers and GPU drivers have now registered their own exit handlers. Get ahead of them.
+  pthread_once(&started_once, detach_at_end);
+  return result;
+}

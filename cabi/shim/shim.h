@@ -1,0 +1,42 @@
+// The shim: the library that NCCL loads. Go cannot be unloaded, so this much is
+// C, which can. tables.c adapts each ABI version to the functions declared here.
+#pragma once
+
+#include "../core.h"
+#include "nccl.h"
+
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+// load.c
+
+// NULL until the first call that needs it. Whoever holds a comm may rely on it.
+extern struct weft_core *core;
+
+// Makes the core ready for a call, or says why it cannot be.
+nccl_result_t enter(void);
+nccl_result_t start(nccl_debug_logger_t logger, void **context);
+// Warns through NCCL's logger and returns the result.
+nccl_result_t refuse(nccl_result_t result, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
+
+// control.c
+
+nccl_result_t net_finalize(void *context);
+nccl_result_t net_devices(int *count);
+nccl_result_t net_describe(int device, weft_device *description);
+nccl_result_t net_fuse(int *device, int *members, int count, int room, bool outlives_unload);
+nccl_result_t net_listen(void *context, int device, void *handle, void **listener);
+nccl_result_t net_connect(void *context, int device, void *handle, void **comm);
+nccl_result_t net_accept(void *listener, void **comm);
+nccl_result_t net_register(void *comm, void *data, size_t size, int type, void **region);
+nccl_result_t net_register_dma_buf(void *comm, void *data, size_t size, int type, uint64_t offset, int fd,
+                                   void **region);
+nccl_result_t net_deregister(void *comm, void *region);
+nccl_result_t net_close(void *comm);
+nccl_result_t net_close_listener(void *listener);
+
+// data.c
+
+nccl_result_t net_isend(void *comm, void *data, size_t size, int tag, void *region, void **request);
+nccl_result_t net_irecv(void *comm, int count, void **data, size_t *sizes, int *tags, void **regions, void **request);
+nccl_result_t net_iflush(void *comm, int count, void **data, int *sizes, void **regions, void **request);
+nccl_result_t net_test(void *request, int *done, int *sizes);
