@@ -1,0 +1,168 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Cluster is machines whose rails meet in a switch, one bridge for each rail.
+// Packets are dropped in the switch, where no sender can notice.
+type Cluster struct {
+	Machines []*Machine
+	Rails    int
+
+	hub *Machine
+}
+
+// A Cut is a way for a machine's rail to fail.
+type Cut string
+
+// The ways to cut a rail.
+const (
+	LinkDown Cut = "link down"
+	DropOut  Cut = "outgoing dropped"
+	DropIn   Cut = "incoming dropped"
+	DropBoth Cut = "both ways dropped"
+)
+
+// Cuts lists every kind of cut.
+var Cuts = []Cut{LinkDown, DropOut, DropIn, DropBoth}
+
+const switchRules = `table bridge faults {
+	set mute { type ifname; }
+	set deaf { type ifname; }
+	chain cuts { type filter hook forward priority 0; iifname @mute drop; oifname @deaf drop; }
+	chain fuse { type filter hook forward priority 1; }
+}`
+
+// NewCluster makes a cluster, which ends with the test.
+func NewCluster(t testing.TB, machines, rails int) *Cluster {
+	t.Helper()
+	c := &Cluster{Rails: rails, hub: NewMachine(t)}
+	c.nft(switchRules)
+	var wiring []string
+	for rail := range rails {
+		wiring = append(wiring, fmt.Sprintf("link add bridge%d up type bridge", rail))
+	}
+	for n := range machines {
+		m := NewMachine(t)
+		c.Machines = append(c.Machines, m)
+		for rail := range rails {
+			wiring = append(wiring, fmt.Sprintf("link add %s up master bridge%d type veth peer name %s netns /proc/%d/fd/%d",
+				port(n, rail), rail, Rail(rail), os.Getpid(), m.namespace.Fd()))
+		}
+	}
+	c.hub.IP("%s", strings.Join(wiring, "\n"))
+	for n, m := range c.Machines {
+		for rail := range rails {
+			m.IP("address add %s/24 dev %s\nlink set %[2]s up", c.Address(n, rail), Rail(rail))
+		}
+	}
+	for n, m := range c.Machines {
+		for rail := range rails {
+			Eventually(t, Rail(rail)+" is up", func() bool {
+				return m.link(Rail(rail)).Operstate == "UP" && c.hub.link(port(n, rail)).Operstate == "UP"
+			})
+		}
+	}
+	return c
+}
+
+// Address returns a machine's IP address on a rail.
+func (c *Cluster) Address(machine, rail int) string {
+	return fmt.Sprintf("198.18.%d.%d", rail, machine+1)
+}
+
+// Setup makes all of a machine's rails one device.
+func (c *Cluster) Setup() Setup {
+	var names []string
+	for rail := range c.Rails {
+		names = append(names, Rail(rail))
+	}
+	return Env("WEFT_RAILS=" + strings.Join(names, ","))
+}
+
+func port(machine, rail int) string { return fmt.Sprintf("port%d-%d", machine, rail) }
+
+// Cut cuts some of a machine's rails at once, and returns how to mend them.
+func (c *Cluster) Cut(how Cut, machine int, rails ...int) (mend func()) {
+	set := func(linkState, verb string) {
+		var lines []string
+		for _, rail := range rails {
+			if how == LinkDown {
+				lines = append(lines, fmt.Sprintf("link set %s %s", Rail(rail), linkState))
+			}
+			if how == DropOut || how == DropBoth {
+				lines = append(lines, fmt.Sprintf("%s element bridge faults mute { %q }", verb, port(machine, rail)))
+			}
+			if how == DropIn || how == DropBoth {
+				lines = append(lines, fmt.Sprintf("%s element bridge faults deaf { %q }", verb, port(machine, rail)))
+			}
+		}
+		if script := strings.Join(lines, "\n"); how == LinkDown {
+			c.Machines[machine].IP("%s", script)
+		} else {
+			c.nft(script)
+		}
+	}
+	set("down", "add")
+	return func() { set("up", "delete") }
+}
+
+// CutAfter lets so many more IP packets cross a rail, and drops the rest.
+func (c *Cluster) CutAfter(packets, rail int) (mend func()) {
+	c.nft(fmt.Sprintf("add rule bridge faults fuse iifname { %q, %q } ether type ip numgen inc mod 1000000000 >= %d drop",
+		port(0, rail), port(1, rail), packets))
+	return func() { c.nft("flush chain bridge faults fuse") }
+}
+
+// Reset resets a machine's TCP connections on a rail, and returns their number.
+func (c *Cluster) Reset(machine, rail int) int {
+	ss := exec.Command(Tool("ss"), "--kill", "--tcp", "--numeric", "--no-header", "state", "established", "src", c.Address(machine, rail))
+	return strings.Count(string(c.Machines[machine].Output(ss)), "\n")
+}
+
+// Throttle limits what the switch delivers to each machine on each rail. It
+// queues 20 ms of traffic, and drops the rest.
+func (c *Cluster) Throttle(megabits int) {
+	var script strings.Builder
+	for n := range c.Machines {
+		for rail := range c.Rails {
+			fmt.Fprintf(&script, "qdisc add dev %s root tbf rate %dmbit burst 32k latency 20ms\n", port(n, rail), megabits)
+		}
+	}
+	tc := exec.Command(Tool("tc"), "-batch", "-")
+	tc.Stdin = strings.NewReader(script.String())
+	c.hub.Output(tc)
+}
+
+func (c *Cluster) nft(script string) {
+	nft := exec.Command(Tool("nft"), "--file", "-")
+	nft.Stdin = strings.NewReader(script + "\n")
+	c.hub.Output(nft)
+}
+
+// Within runs f on a thread that is in the machine's network.
+func (m *Machine) Within(f func() error) error {
+	return visit(func() error {
+		if err := unix.Setns(int(m.namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter a network namespace: %w", err)
+		}
+		return f()
+	})
+}
+
+// Command returns the host's command for a scenario of one rank, for a test
+// that talks to that rank itself. Start it with [Machine.Start].
+func (s Setup) Command(scenario string) *exec.Cmd {
+	arguments := Job{Scenario: scenario, Setup: s}.arguments()
+	cmd := exec.Command(arguments[0], arguments[1:]...)
+	cmd.Env = append(plainEnvironment(), s.Env...)
+	cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	return cmd
+}

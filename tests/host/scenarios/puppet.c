@@ -1,0 +1,212 @@
+// A rank that a test steers line by line, so that ranks can come and go while others run on.
+//
+//   command            what follows
+//   listen ID          "handle ID TIME HEX", and "open ID TIME" once it has accepted
+//   connect ID HEX     "open ID TIME"
+//   allow ID COUNT     "moved ID TIME" for each message, up to COUNT in all
+//   close ID           "closed ID TIME"; with requests pending, this is NCCL's abort
+//   weigh ID           "weight ID TIME BYTES": the heaps
+//   reopen ID          "reopened ID TIME", after an unload that left nothing
+//
+// A connection that fails says "failed ID TIME RESULT" once all its requests have ended. Both ends
+// use the same ID, which seeds the messages. The end of the input unloads the plugin.
+//
+// Options: hostname=NAME, largest=BYTES of a message, pace=MILLISECONDS between sends.
+#include <dirent.h>
+#include <poll.h>
+#include <sched.h>
+
+#include "../host.h"
+
+// Most slots rest at any time, so that a late byte finds one that is not the plugin's.
+enum { ENDS_MAX = 256, SLOTS = 12, IN_FLIGHT = 4, RETIRED = 16, SWEEP_MS = 5 };
+
+typedef struct {
+  long id;  // 0: free
+  enum { LISTENING, CONNECTING, OPEN, FAILED } state;
+  handle_t handle;
+  void *listener, *requests[SLOTS];
+  channel_t channel;
+  long allowed, posted, finished;
+  double next_send;
+} end_t;
+
+static end_t ends[ENDS_MAX];
+static buffer_t retired[RETIRED];  // of closed connections, still watched
+static size_t largest;
+static double pace;
+
+static void report(const char *event, long id) { printf("%s %ld %.6f\n", event, id, now()); }
+
+static end_t *find(long id) {
+  for (end_t *e = ends; e < ends + ENDS_MAX; e++)
+    if (e->id == id) return e;
+  FAIL("no connection has the number %ld", id);
+}
+
+static uint64_t seed_of(const end_t *e, long message) { return ((uint64_t)e->id << 32) + message; }
+
+// Messages that are copied, that take one rail and that are striped take turns.
+static size_t size_of(const end_t *e, long message) {
+  uint64_t mixed = seed_of(e, message) * 0x9E3779B97F4A7C15u >> 20;
+  size_t sizes[] = {mixed % 65, mixed % (16 * KIB), largest / 2 + mixed % (largest / 2)};
+  return sizes[message % 3] % (largest + 1);
+}
+
+static size_t slot_of(long message) { return message % SLOTS * largest; }
+
+static int post_next(end_t *e) {
+  channel_t *channel = &e->channel;
+  size_t offset = slot_of(e->posted), size = channel->sends ? size_of(e, e->posted) : largest;
+  expect_poison(channel->buffer.bytes + offset, largest);
+  if (channel->sends) fill(channel->buffer.bytes + offset, size, seed_of(e, e->posted));
+  void **request = &e->requests[e->posted % SLOTS];
+  int result = try_post(channel, offset, size, 0, request);
+  if (result) return result;
+  CHECK(*request, "the plugin pushed back with only %ld requests pending", e->posted - e->finished);
+  e->posted++;
+  if (channel->sends) e->next_send = now() + pace;
+  return NCCL_SUCCESS;
+}
+
+// Poison in a finished send's slot shows at the receiver if the plugin reads it again.
+static int test_oldest(end_t *e, int *done) {
+  int size, result = net_test(e->requests[e->finished % SLOTS], done, &size);
+  if (!result && !*done) return NCCL_SUCCESS;
+  long message = e->finished++;
+  char *bytes = e->channel.buffer.bytes + slot_of(message);
+  if (!result) {
+    EXPECT(size, size_of(e, message));
+    expect_filled(bytes, size, seed_of(e, message));
+    report("moved", e->id);
+  }
+  memset(bytes, POISON, result ? largest : (size_t)size);
+  return result;
+}
+
+static void note_failure(end_t *e, int result) {
+  int done;
+  UNTIL(e->finished == e->posted) test_oldest(e, &done);
+  e->state = FAILED;
+  printf("failed %ld %.6f %d\n", e->id, now(), result);
+}
+
+static int move_messages(end_t *e) {
+  int result = NCCL_SUCCESS;
+  for (int done = 1; !result && done && e->finished < e->posted;) result = test_oldest(e, &done);
+  while (!result && e->posted < e->allowed && e->posted - e->finished < IN_FLIGHT && now() >= e->next_send)
+    result = post_next(e);
+  return result;
+}
+
+static int establish(end_t *e) {
+  void *comm;
+  bool sends = e->state == CONNECTING;
+  int result = sends ? net_connect(&e->handle, &comm) : net_accept(e->listener, &comm);
+  if (result || !comm) return result;
+  e->channel = channel_over(comm, sends, SLOTS * largest);
+  e->state = OPEN;
+  report("open", e->id);
+  return NCCL_SUCCESS;
+}
+
+// Tells whether any connection has work left. Without, this rank stays out of the plugin.
+static bool sweep(void) {
+  bool busy = false;
+  for (end_t *e = ends; e < ends + ENDS_MAX; e++) {
+    if (!e->id || e->state == FAILED || (e->state == OPEN && e->finished >= e->allowed)) continue;
+    int result = e->state == OPEN ? move_messages(e) : establish(e);
+    if (result) note_failure(e, result);
+    busy = true;
+  }
+  return busy;
+}
+
+static void retire(buffer_t buffer) {
+  static int next;
+  buffer_t *oldest = &retired[next++ % RETIRED];
+  expect_poison(oldest->bytes, oldest->size);
+  if (oldest->size) buffer_free(oldest);
+  *oldest = buffer;
+}
+
+// NCCL has no call that ends a connect, so one that is pending is left to finalize.
+static void close_end(end_t *e) {
+  channel_t *channel = &e->channel;
+  if (channel->comm) {
+    channel_release(channel);
+    for (long message = e->finished; message <= e->posted; message++)
+      memset(channel->buffer.bytes + slot_of(message), POISON, largest);
+    retire(channel->buffer);
+    OK(channel->sends ? net_close_send(channel->comm) : net_close_recv(channel->comm));
+  }
+  if (e->listener) OK(net_close_listen(e->listener));
+  report("closed", e->id);
+  *e = (end_t){0};
+}
+
+static void close_everything(void) {
+  for (end_t *e = ends; e < ends + ENDS_MAX; e++)
+    if (e->id) close_end(e);
+  plugin_close();
+  for (int i = 0; i < RETIRED; i++) retire((buffer_t){0});
+}
+
+static void start_listening(long id) {
+  end_t *e = find(0);
+  *e = (end_t){.id = id, .state = LISTENING};
+  OK(net_listen(&e->handle, &e->listener));
+  char hex[2 * sizeof e->handle + 1];
+  for (size_t i = 0; i < sizeof e->handle; i++) sprintf(hex + 2 * i, "%02hhx", e->handle.bytes[i]);
+  printf("handle %ld %.6f %s\n", id, now(), hex);
+}
+
+static void start_connecting(long id, const char *hex) {
+  end_t *e = find(0);
+  *e = (end_t){.id = id, .state = CONNECTING};
+  for (size_t i = 0; i < sizeof e->handle; i++) EXPECT(sscanf(hex + 2 * i, "%2hhx", (unsigned char *)&e->handle.bytes[i]), 1);
+}
+
+static void obey(const char *line) {
+  char verb[16], argument[2 * sizeof(handle_t) + 1] = "";
+  long id;
+  CHECK(sscanf(line, "%15s %ld %256s", verb, &id, argument) >= 2, "not a command: %s", line);
+  if (!strcmp(verb, "listen")) start_listening(id);
+  else if (!strcmp(verb, "connect")) start_connecting(id, argument);
+  else if (!strcmp(verb, "allow")) find(id)->allowed = atol(argument);
+  else if (!strcmp(verb, "close")) close_end(find(id));
+  else if (!strcmp(verb, "weigh")) printf("weight %ld %.6f %zu\n", id, now(), memory_in_use());
+  else if (!strcmp(verb, "reopen")) close_everything(), plugin_open(), report("reopened", id);
+  else FAIL("not a command: %s", line);
+}
+
+static int count_descriptors(void) {
+  int count = 0;
+  DIR *folder = opendir("/proc/self/fd");
+  CHECK(folder, "cannot list descriptors: %m");
+  while (readdir(folder)) count++;
+  closedir(folder);
+  return count;
+}
+
+SCENARIO(puppet, 1) {
+  const char *hostname = text_option("hostname", NULL);
+  if (hostname) CHECK(!unshare(CLONE_NEWUTS) && !sethostname(hostname, strlen(hostname)), "name this host: %m");
+  largest = option("largest", 256 * KIB);
+  pace = option("pace", 30) / 1e3;
+  setvbuf(stdin, NULL, _IONBF, 0);  // so that poll sees every command
+  allow_warnings();                 // the test judges them
+
+  // Go and libfabric keep a few descriptors from their first use on.
+  plugin_open();
+  plugin_close();
+  int descriptors = count_descriptors();
+  plugin_open();
+  for (char line[512];;) {
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, sweep() ? SWEEP_MS : -1) <= 0) continue;
+    if (!fgets(line, sizeof line, stdin)) break;
+    obey(line);
+  }
+  close_everything();
+  CHECK(count_descriptors() == descriptors, "%d descriptors leaked", count_descriptors() - descriptors);
+}

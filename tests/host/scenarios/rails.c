@@ -1,0 +1,70 @@
+// Fused devices. The test provides several interfaces.
+#include "../host.h"
+
+static int device_count(void) {
+  int count;
+  OK(net_devices(&count));
+  return count;
+}
+
+static void expect_fused(int fused, int first, int second) {
+  nccl_net_properties_v12_t a, b, both;
+  OK(net_properties(first, &a));
+  OK(net_properties(second, &b));
+  OK(net_properties(fused, &both));
+  EXPECT(both.speed, a.speed + b.speed);
+  EXPECT(both.v_props.ndevs, 2);
+  EXPECT(both.v_props.devs[0], first);
+  EXPECT(both.v_props.devs[1], second);
+  CHECK(strcmp(both.name, a.name) && strcmp(both.name, b.name), "the fused device has a member's name");
+  device = fused;
+  exchange_with_self();
+}
+
+SCENARIO(fuse, 1) {
+  plugin_open();
+  int physical = device_count(), fused, single;
+  OK(net_fuse(2, (int[]){0, 1}, &fused));
+  EXPECT(fused, physical);
+  expect_fused(fused, 0, 1);
+
+  // NCCL 2.24 to 2.26 also offer groups of one.
+  OK(net_fuse(1, (int[]){1}, &single));
+  nccl_net_properties_v12_t properties;
+  OK(net_properties(single, &properties));
+  EXPECT(properties.v_props.ndevs, 1);
+  EXPECT(properties.v_props.devs[0], 1);
+
+  int all = device_count(), none;
+  EXPECT(net_fuse(2, (int[]){0, 99}, &none), NCCL_INVALID_ARGUMENT);
+  expect_warning("99");
+  EXPECT(net_fuse(0, NULL, &none), NCCL_INVALID_ARGUMENT);
+  expect_warning("fuse");
+  EXPECT(device_count(), all);
+
+  // Fused devices last as long as the plugin is loaded.
+  OK(net_finalize());
+  OK(net_init());
+  expect_fused(fused, 0, 1);
+
+  // Only the releases of NCCL that speak v9 and v10 remember them beyond that.
+  plugin_close();
+  plugin_open();
+  EXPECT(device_count(), abi <= 10 ? all : physical);
+  if (abi <= 10) expect_fused(fused, 0, 1);
+  plugin_close();
+}
+
+// Messages of one size, for the test to see which interfaces carry them.
+SCENARIO(bulk, 2) {
+  size_t size = option("size", 4 * MIB);
+  plugin_open();
+  channel_t channel = channel_between(size);
+  pass(&channel, size);
+  checkpoint("connected");
+  for (int i = 0; i < option("messages", 8); i++) pass(&channel, size);
+  barrier();
+  checkpoint("moved");
+  channel_close(&channel);
+  plugin_close();
+}
