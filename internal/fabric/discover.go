@@ -136,6 +136,9 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 	if unmet != nil {
 		return nil, unmet
 	}
+	if filter := getenv("FI_PROVIDER"); p.hiddenBy(filter) {
+		return nil, fmt.Errorf("FI_PROVIDER=%q hides it", filter)
+	}
 	return nil, fmt.Errorf("no NIC offers reliable messages and %s", q.Need)
 }
 

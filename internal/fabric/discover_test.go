@@ -33,6 +33,15 @@ func TestCandidates(t *testing.T) {
 	}
 }
 
+func TestHiddenProviders(t *testing.T) {
+	net := provider{name: "net"}
+	for filter, want := range map[string]bool{"": false, "NET,shm": false, "^efa": false, "tcp": true, "^net": true} {
+		if net.hiddenBy(filter) != want {
+			t.Errorf("under %q, hidden is not %v", filter, want)
+		}
+	}
+}
+
 // offers reads "name=address" pairs.
 func offers(list string) []offer {
 	var all []offer

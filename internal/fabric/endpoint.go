@@ -61,18 +61,7 @@ func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
 	if e.cq.used {
 		return errors.New("the completion queue has served another endpoint")
 	}
-	if err := e.create(d); err != nil {
-		return err
-	}
-	e.entry.enter(KindEndpoint, e.nic.Name, &av.entry, &e.cq.entry)
-
-	// 1.17 crashes on closing an endpoint that has no AV. So the AV comes first,
-	// and if that fails it is tried again, only for the sake of the rollback.
-	if err := check("bind the address vector", C.fi_ep_bind(e.fid, &av.fid.fid, 0)); err != nil {
-		C.fi_ep_bind(e.fid, &av.fid.fid, 0)
-		return err
-	}
-	if err := check("bind the completion queue", C.fi_ep_bind(e.fid, &e.cq.fid.fid, C.FI_TRANSMIT|C.FI_RECV)); err != nil {
+	if err := e.create(d, av); err != nil {
 		return err
 	}
 	if err := e.configure(o); err != nil {
@@ -104,14 +93,24 @@ func (t Traits) allow(o EndpointOptions) error {
 	return nil
 }
 
-func (e *Endpoint) create(d *Domain) error {
+// create opens and binds the endpoint. After an error it still needs its Close.
+func (e *Endpoint) create(d *Domain, av *AV) error {
 	var fid *C.struct_fid_ep
 	var status C.int
 	keepingSignals(func() { status = C.fi_endpoint(d.fid, e.nic.info, &fid, nil) })
-	if status == 0 {
-		e.fid = fid
+	if err := check("fi_endpoint", status); err != nil {
+		return err
 	}
-	return check("fi_endpoint", status)
+	e.fid = fid
+	e.entry.enter(KindEndpoint, e.nic.Name, &av.entry, &e.cq.entry)
+
+	// 1.17 crashes on closing an endpoint that has no AV. So the AV comes first,
+	// and if that fails it is tried again, only for the sake of the rollback.
+	if err := check("bind the address vector", C.fi_ep_bind(fid, &av.fid.fid, 0)); err != nil {
+		C.fi_ep_bind(fid, &av.fid.fid, 0)
+		return err
+	}
+	return check("bind the completion queue", C.fi_ep_bind(fid, &e.cq.fid.fid, C.FI_TRANSMIT|C.FI_RECV))
 }
 
 // enable makes the endpoint reachable, and learns its name.

@@ -6,6 +6,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"io"
 	"unsafe"
 )
 
@@ -62,9 +63,9 @@ func (e *Endpoint) limit(option C.int, bound uint64) uint64 {
 
 // probeEFA corrects the traits with what only an endpoint can tell: whether
 // writes are native, and efa-direct's separate limits for sends and writes.
-// An instance's NICs are alike, so the first speaks for all.
-func probeEFA(nics []*NIC) error {
-	return nics[0].withEndpoint(func(e *Endpoint) {
+// An instance's NICs are alike, so the first that opens speaks for all.
+func probeEFA(nics []*NIC) (err error) {
+	correct := func(e *Endpoint) {
 		native := e.writesNatively()
 		for _, nic := range nics {
 			t := &nic.Traits
@@ -73,26 +74,43 @@ func probeEFA(nics []*NIC) error {
 			t.MaxWrite = e.limit(C.WEFT_OPT_MAX_RMA_SIZE, t.MaxWrite)
 			t.InjectSize = int(e.limit(C.WEFT_OPT_INJECT_MSG_SIZE, uint64(t.InjectSize)))
 		}
-	})
+	}
+	for _, nic := range nics {
+		if err = nic.withEndpoint(correct); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 // withEndpoint lends an endpoint that is never enabled.
 func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
+	release := func(handle io.Closer) { err = errors.Join(err, handle.Close()) }
 	f, err := n.Open()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, f.Close()) }()
+	defer release(f)
 	d, err := f.OpenDomain()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.Close()) }()
-
-	e := &Endpoint{nic: n}
-	if err := e.create(d); err != nil {
+	defer release(d)
+	av, err := d.OpenAV()
+	if err != nil {
+		return err
+	}
+	defer release(av)
+	cq, err := d.OpenCQ(0)
+	if err != nil {
+		return err
+	}
+	defer release(cq)
+	e := &Endpoint{nic: n, cq: cq, shmLock: -1}
+	defer release(e)
+	if err := e.create(d, av); err != nil {
 		return n.failed("probe an endpoint", err)
 	}
 	use(e)
-	return closeFID(&e.fid.fid)
+	return nil
 }

@@ -85,6 +85,12 @@ func candidates(setting string) []provider {
 	return allowed
 }
 
+// hiddenBy reports whether libfabric itself withholds p, under this value of FI_PROVIDER.
+func (p provider) hiddenBy(filter string) bool {
+	filter, exclude := strings.CutPrefix(strings.ToLower(filter), "^")
+	return filter != "" && exclude == slices.ContainsFunc(splitList(filter), p.answersTo)
+}
+
 func isLayer(name string) bool {
 	return strings.HasPrefix(name, "ofi_") && !strings.Contains(name, ";")
 }
