@@ -77,17 +77,21 @@ func survey(o Options) (*machine, []Device, error) {
 		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
 	}
 	m.library, m.provider = found.Library, found.NICs[0].Provider
-	reason := m.chooseProtocol(&found.NICs[0].Traits)
-	grouped, err := m.host.Devices(found.NICs, m.settings)
+	reason := m.chooseProtocol(o.Settings.Protocol, &found.NICs[0].Traits)
+	usable, err := m.probe(found.NICs, o.NCCL, noDriver)
+	if err != nil {
+		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
+	}
+	grouped, err := m.host.Devices(usable, m.settings)
+	if err != nil && usable[0].TCP() && len(found.PassedOver) > 0 && m.settings.Rails == nil {
+		err = fmt.Errorf("%w (passed over: %v)", err, found.PassedOver)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
 	m.physical = len(grouped)
 	devices := make([]Device, len(grouped))
 	for i, device := range grouped {
-		if err := m.probe(device, o.NCCL, noDriver); err != nil {
-			return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
-		}
 		devices[i] = m.describe(device)
 	}
 	if o.NCCL {
@@ -100,10 +104,12 @@ func survey(o Options) (*machine, []Device, error) {
 }
 
 // chooseProtocol returns the reason for its choice.
-func (m *machine) chooseProtocol(traits *fabric.Traits) string {
+func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) string {
 	switch {
-	case m.settings.Protocol != config.ProtocolAuto:
+	case set != config.ProtocolAuto:
 		return "as set"
+	case m.settings.Protocol != config.ProtocolAuto:
+		return "the platform's default"
 	case traits.Write:
 		m.settings.Protocol = config.ProtocolRDMA
 		return "the provider has writes with completion data"
@@ -112,20 +118,34 @@ func (m *machine) chooseProtocol(traits *fabric.Traits) string {
 	return "the provider has no writes with completion data"
 }
 
-func (m *machine) probe(device topology.Device, forNCCL bool, noDriver error) (err error) {
-	for _, nic := range device.NICs {
-		if _, probed := m.abilities[nic]; probed {
-			continue
-		}
-		found := domain.Abilities{NoDeviceMemory: noDriver, NoDMABuf: noDriver}
-		if forNCCL {
-			if found, err = domain.Probe(nic, m.settings, m.driver, noDriver); err != nil {
-				return err
-			}
-		}
-		m.abilities[nic] = found
+// probe returns the NICs that open. One that does not is left out with a
+// warning, unless it was asked for by name or no other is left.
+func (m *machine) probe(nics []*fabric.NIC, forNCCL bool, noDriver error) (usable []*fabric.NIC, err error) {
+	if m.driver != nil && nics[0].Traits.DeviceMemory {
+		defer m.driver.Hold()()
 	}
-	return nil
+	var failures []error
+	for _, nic := range nics {
+		found, err := domain.Abilities{NoDeviceMemory: noDriver, NoDMABuf: noDriver}, error(nil)
+		if forNCCL {
+			found, err = domain.Probe(nic, m.settings, m.driver, noDriver)
+		}
+		switch {
+		case err == nil:
+			m.abilities[nic], usable = found, append(usable, nic)
+		case slices.Contains(slices.Concat(m.settings.Rails...), nic.Name):
+			return nil, err
+		default:
+			failures = append(failures, err)
+		}
+	}
+	if len(usable) == 0 {
+		return nil, failures[0]
+	}
+	for _, failure := range failures {
+		m.log.Warn("leaving a NIC out: " + failure.Error())
+	}
+	return usable, nil
 }
 
 // describe claims for a device only what all its NICs can do.
@@ -160,6 +180,7 @@ func (m *machine) prepareNCCL(devices []Device, grouped []topology.Device) error
 	if whole128 {
 		// The NIC keeps a line whole for a GPU that polls it, and a copy by the CPU does not.
 		m.settings.EagerMax = -1
+		m.log.Info("small messages are written by the NIC, whatever OFI_NCCL_EAGER_MAX_SIZE says, so that LL and LL128 are safe")
 	}
 	return nil
 }
@@ -175,8 +196,8 @@ func (m *machine) announce(found fabric.Discovery, protocolReason string, device
 		names = append(names, d.Name)
 	}
 	memory := "host and GPU memory"
-	if lack := devices[0].NoDeviceMemory; lack != nil {
-		memory = fmt.Sprintf("host memory only (%v)", lack)
+	if i := slices.IndexFunc(devices, func(d Device) bool { return d.NoDeviceMemory != nil }); i >= 0 {
+		memory = fmt.Sprintf("host memory only on %s: %v", devices[i].Name, devices[i].NoDeviceMemory)
 	}
 	m.log.Info(fmt.Sprintf("libfabric %s, provider %s (%s), protocol %s (%s), progress %s, devices %s, %s",
 		found.Library, m.provider, providerReason, m.settings.Protocol, protocolReason, m.settings.Progress, strings.Join(names, " "), memory))

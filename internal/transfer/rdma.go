@@ -57,6 +57,8 @@ func (w *writer) Expect(m *wire.Message) {
 
 func (w *writer) Serve(*wire.Message, wire.Pull) bool { return false }
 
+func (w *writer) PeerSettled() {}
+
 func (w *writer) Release(m *wire.Message) {
 	t := w.mover
 	if t.tickets.Get(m.Ticket).message != m {

@@ -108,6 +108,8 @@ func (p *puller) Oldest() (*wire.Message, wire.RailSet) { return p.receives.olde
 
 func (p *puller) Busy(rail int) bool { return p.lanes.Busy(rail) || p.pulls[rail].Len() > 0 }
 
+func (p *puller) PeerSettled() { clear(p.pulls[:]) }
+
 func (p *puller) Dropped(rail int) {
 	p.pulls[rail] = queue.Deque[pull]{}
 	p.lanes.Dropped(rail)

@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"math/bits"
-	"time"
-)
+import "math/bits"
 
 // Carrier moves one peer's bulk data, in pieces, over the rails. The node
 // decides what moves and when; the carrier answers through the exported
@@ -39,6 +36,9 @@ type Carrier interface {
 	Activity() uint32
 	// Dropped reports that a rail's data endpoint was closed.
 	Dropped(rail int)
+	// PeerSettled reports that the peer has no receive posted any more, so that
+	// pulls which are still unanswered must stay so.
+	PeerSettled()
 	// ResetInbound and ResetOutbound start a direction's counts again. If pieces
 	// were lost, its unfinished messages start again too.
 	ResetInbound(lost bool)
@@ -112,29 +112,17 @@ func (p *Peer) Departed(m *Message) {
 // Delivered tells whether the receiver has acknowledged a send.
 func (m *Message) Delivered() bool { return m.delivered }
 
-// maxErrors is how often a message's pieces may fail before its connection does.
-// That takes longer than it takes heartbeats to find a dead rail.
-const maxErrors = uint8(3 * time.Second / replaceInterval)
-
 // Broken reports that a piece has failed. m may be nil.
 func (p *Peer) Broken(rail int, m *Message, err error) {
-	if p.gone != nil {
-		p.markDirty()
-		return
-	}
 	n := p.node
-	if !n.replacing.Has(rail) {
+	if m != nil {
+		m.setbacks.err = err
+	}
+	if p.gone == nil && !n.replacing.Has(rail) {
 		p.logInfo("a transfer on %s failed (%v); replacing the data endpoint", n.rails[rail].Name, err)
-		if m != nil {
-			m.errors++
-		}
+		n.replace(rail)
 	}
-	n.replace(rail)
 	p.pause()
-	if m != nil && m.errors > maxErrors {
-		p.doomed = append(p.doomed, doomedConn{m.conn,
-			&Error{Kind: Fabric, Peer: p.name, Cause: "a transfer on " + n.rails[rail].Name + " keeps failing", Err: err}})
-	}
 }
 
 // Violated reports that the peer's pieces make no sense.

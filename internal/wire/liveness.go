@@ -59,9 +59,7 @@ func (p *Peer) watch() {
 		return
 	}
 	silence := n.now - p.lastAnswer
-	// The margin is for the fence that comes between giving up and failing requests.
-	timeout := n.config.PeerTimeout
-	if timeout > 0 && silence >= timeout-min(timeout/4, 2*drainPatience) {
+	if timeout := n.config.PeerTimeout; timeout > 0 && silence >= withMargin(timeout) {
 		p.timeOut(silence)
 		return
 	}

@@ -56,9 +56,7 @@ type Message struct {
 	delivered  bool  // the receiver has it
 	anyTag     bool  // a peek
 	logged     bool  // as slow
-	stalls     uint8
-	errors     uint8
-	stalled    time.Duration
+	setbacks   setbacks
 }
 
 // Progress is how far a carrier has come with a message, in pieces.

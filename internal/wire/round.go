@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 // round is how two peers change the way their bulk data flows, whatever the
 // reason: a fence, a dead or revived rail, a failed piece, a replaced endpoint.
@@ -101,6 +98,7 @@ func (p *Peer) onResume(f *frame) bool {
 		return false
 	}
 	r.peerResumed, r.peerUsable, r.peerLost = true, f.usable, f.set
+	p.carrier.PeerSettled()
 	for rail := range p.paths {
 		if route := p.DataRoute(rail); route.Address != string(f.addresses[rail]) {
 			p.node.network.Forget(rail, DataPort, route)
@@ -157,6 +155,9 @@ func (p *Peer) advanceRound() {
 		return
 	}
 	p.carrier.ResetOutbound(r.peerLost)
+	if oldest, _ := p.carrier.Oldest(); oldest != nil {
+		oldest.setbacks.rounds++
+	}
 	r.agreed = r.usable & r.peerUsable
 	r.paused, r.resumed, r.peerPaused, r.peerResumed = false, false, false, false
 	r.stalled, p.blockedTicks = 0, 0
@@ -214,7 +215,7 @@ func (p *Peer) hopeless() RailSet {
 	case r.peerPaused && !r.resumed:
 		patience := drainPatience
 		if oldest, _ := p.carrier.Oldest(); oldest != nil {
-			patience <<= min(max(oldest.stalls, 1)-1, maxDoublings)
+			patience <<= min(max(oldest.setbacks.stalls, 1)-1, maxDoublings)
 		}
 		if n.now-r.stillAt >= patience {
 			return p.unsettled()
@@ -233,42 +234,7 @@ func (p *Peer) tickRound() {
 		p.pause()
 	}
 	n.replaceAll(p.hopeless())
-	if r.paused || len(r.draining) > 0 {
+	if r.paused && p.established || len(r.draining) > 0 {
 		p.markDirty()
 	}
-}
-
-// Patience doubles each time the same message stalls, in case the link is just slow.
-const maxDoublings = 3
-
-// watchTransfers starts a round when a transfer to a live peer stands still.
-// Heartbeats say nothing of the data endpoints, where a reset can lose a write
-// that had completed.
-func (p *Peer) watchTransfers(step time.Duration) {
-	n, r := p.node, &p.round
-	m, refusing := p.carrier.Oldest()
-	if m == nil || m != r.watched || m.ID != r.watchedID || m.Finished != r.watchedCount {
-		r.watched, r.stalled = m, 0
-		if m != nil {
-			r.watchedID, r.watchedCount = m.ID, m.Finished
-		}
-		return
-	}
-	if r.paused || n.now-p.lastAnswer > 2*doubtInterval {
-		return
-	}
-	if r.stalled += step; r.stalled < stallPatience<<min(m.stalls, maxDoublings) {
-		return
-	}
-	m.stalls = min(m.stalls+1, maxDoublings+1)
-	m.stalled += r.stalled
-	if timeout := n.config.PeerTimeout; timeout > 0 && m.stalls > 2 && m.stalled >= timeout*3/4 {
-		n.Counters.Timeouts++
-		m.conn.abort(p.failure(PeerLost, fmt.Sprintf(
-			"answers heartbeats, but no data has got through for %.1f s; check the firewall and the MTU", m.stalled.Seconds())))
-		return
-	}
-	p.logInfo("a transfer has stood still for %v; comparing what has arrived", r.stalled.Round(time.Millisecond))
-	n.replaceAll(refusing)
-	p.pause()
 }

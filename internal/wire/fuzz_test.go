@@ -1,0 +1,131 @@
+package wire_test
+
+import (
+	"bytes"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// recordPackets returns all that crosses to the receiver of an eventful life.
+func recordPackets(t testing.TB, tr traits) (w *world, f *flow, packets [][]byte) {
+	w, a, b := pair(t, tr, 100, 100)
+	w.tap = func(to *host, packet []byte) {
+		if to == b {
+			packets = append(packets, packet)
+		}
+	}
+	f = w.open(a, b).load(6, 2, func() int { return pick(w, 0, 10, 100_000) })
+	back := w.open(b, a).load(6, 2, sized(100_000))
+	b.node.DataFailed(0)
+	w.until(time.Second, "transfer", func() bool { return f.complete() && back.complete() })
+	back.close()
+	w.open(a, b).close()
+	w.run(time.Second)
+	w.tap = nil
+	return w, f, packets
+}
+
+func TestReplayedAndTruncatedPacketsAreDropped(t *testing.T) {
+	w, f, packets := recordPackets(t, rdma)
+	before := f.to.node.Counters.Dropped
+	for _, packet := range packets {
+		for size := range len(packet) + 1 {
+			f.to.node.Receive(packet[:size])
+		}
+	}
+	if dropped := f.to.node.Counters.Dropped - before; dropped < uint64(len(packets)) {
+		t.Errorf("only %d were counted", dropped)
+	}
+	w.until(time.Second, "transfer", f.load(5, 1, sized(50_000)).complete)
+	w.finish()
+}
+
+func TestWrongSecretIsDropped(t *testing.T) {
+	w, a, b := pair(t, rdma)
+	listener, handle, _ := b.node.Listen()
+	handle[14] ^= 1
+	c := w.dial(a, handle, false)
+	w.until(peerTimeout, "give up", c.Ended)
+	wantFailure(t, c.Err(), wire.PeerLost, "never answered", "frames0.0", "frames1.0")
+	if listener.Pending() || b.node.Counters.Dropped == 0 || b.node.Residue() != "" {
+		t.Errorf("the listener's node holds %s, and dropped %d", b.node.Residue(), b.node.Counters.Dropped)
+	}
+}
+
+func FuzzHandle(f *testing.F) {
+	_, a, _ := pair(f, rdma, 100, 100, 100)
+	_, handle, _ := a.node.Listen()
+	f.Add(handle)
+	f.Add(handle[:31])
+	f.Fuzz(func(t *testing.T, encoded []byte) {
+		handle, err := wire.ParseHandle(encoded)
+		if err != nil {
+			return
+		}
+		w, a, _ := pair(t, rdma)
+		if c, failure := a.node.Dial(handle, false); failure == nil {
+			w.run(3 * simTick)
+			if c.Open() || bytes.ContainsAny([]byte(c.PeerName()[:bytes.IndexByte([]byte(c.PeerName()), '(')]), "\x1b\n\x00") {
+				t.Errorf("open: %v; name: %q", c.Open(), c.PeerName())
+			}
+		}
+	})
+}
+
+// FuzzPacket plays a stranger, who knows no key: connections must go on.
+func FuzzPacket(f *testing.F) {
+	_, _, packets := recordPackets(f, rdma)
+	for _, packet := range packets[:8] {
+		f.Add(packet)
+	}
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		w := newWorld(t, 2) // other secrets than the recording's
+		flow := w.open(w.addHost(rdma), w.addHost(rdma))
+		flow.to.node.Receive(packet)
+		if flow.to.node.Counters.Dropped != 1 {
+			t.Error("the packet was not counted")
+		}
+		w.until(time.Second, "transfer", flow.load(2, 1, sized(5000)).complete)
+	})
+}
+
+// FuzzFrames plays an established peer gone mad. Whatever it sends, nothing
+// outside an offered buffer is written, and every request can still be ended.
+func FuzzFrames(f *testing.F) {
+	for _, tr := range []traits{rdma, sendRecv} {
+		_, _, packets := recordPackets(f, tr)
+		for _, packet := range packets {
+			if packet[0] == 0xf1 {
+				f.Add(packet[wire.HeaderSize:], tr == rdma)
+			}
+		}
+	}
+	f.Fuzz(func(t *testing.T, frames []byte, writes bool) {
+		tr := sendRecv
+		if writes {
+			tr = rdma
+		}
+		w, a, b := pair(t, tr, 100, 100)
+		in, out := w.open(a, b), w.open(b, a)
+		a.kill()
+		const guard = 64
+		var backing [][]byte
+		for tag, size := range []int{0, 10, 100_000} {
+			backing = append(backing, make([]byte, size+guard))
+			b.receive(in.in, &buffer{bytes: backing[tag][:size], tag: uint64(tag % 2)})
+			b.send(out.out, uint64(tag%2), noise[:size])
+		}
+		b.node.Receive(in.in.NextPacket(frames[:min(len(frames), 4000)]))
+		w.run(2 * simTick)
+		in.in.Abort(wire.Closed, "closed")
+		out.out.Abort(wire.Closed, "closed")
+		w.until(time.Second, "end the requests", func() bool { return len(b.requests) == 0 })
+		for _, memory := range backing {
+			if !bytes.Equal(memory[len(memory)-guard:], make([]byte, guard)) {
+				t.Error("wrote past a buffer")
+			}
+		}
+	})
+}
