@@ -124,7 +124,7 @@ func startTransport(settings config.Settings, log *slog.Logger) (*transport, err
 func (rt *Runtime) sharedMemory() (*transport, error) {
 	rt.sharedOnce.Do(func() {
 		settings := rt.settings
-		settings.Provider, settings.ForceRails, settings.Metrics = "shm", 0, ""
+		settings.Provider, settings.ForceRails = "shm", 0
 		if rt.shared, rt.sharedErr = startTransport(settings, rt.log); rt.sharedErr == nil {
 			rt.shared.devices[0].Index = -1
 		}

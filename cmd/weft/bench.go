@@ -8,5 +8,6 @@ func newBenchCommand() *cobra.Command {
 		Short: "Measure latency and bandwidth",
 		Args:  cobra.NoArgs,
 	}
+	cmd.AddCommand(collectiveBenchCommands()...)
 	return cmd
 }

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/launcher"
+)
+
+const (
+	maxLocalRanks = 4096
+	// stopPatience is how long a rank has between SIGTERM and SIGKILL.
+	stopPatience = 3 * time.Second
+)
+
+func newRunCommand() *cobra.Command {
+	var job localJob
+	cmd := &cobra.Command{
+		Use:   "run -n RANKS -- PROGRAM [ARGUMENT...]",
+		Short: "Start the ranks of a job on this host",
+		Long: `Start the ranks of a job on this host, each with RANK, WORLD_SIZE, LOCAL_RANK,
+WEFT_JOB and WEFT_RENDEZVOUS set. Rank 0 gets standard input.
+
+When a rank fails, or on Ctrl-C, all ranks and whatever they started get SIGTERM,
+and SIGKILL three seconds later. The exit status is that of the first rank to fail,
+or 128 plus the number of the signal that killed it.`,
+		Example: `  weft run -n 4 -- ./train --epochs 3
+  weft run -n 4 --keep-going -- ./train   # for a program that survives lost ranks`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			job.command = args
+			return job.run(cmd.Context())
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().IntVarP(&job.size, "ranks", "n", 1, "how many ranks to start")
+	cmd.Flags().BoolVar(&job.keepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	return cmd
+}
+
+type localJob struct {
+	size      int
+	command   []string
+	keepGoing bool
+
+	running map[int]*exec.Cmd // by rank
+	exited  chan int
+}
+
+func (j *localJob) run(ctx context.Context) error {
+	if j.size < 1 || j.size > maxLocalRanks {
+		return usagef("--ranks is %d, but must be from 1 to %d", j.size, maxLocalRanks)
+	}
+	address, err := launcher.FreeAddress()
+	if err != nil {
+		return err
+	}
+	// The ranks die with the thread that started them, and so with this process.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	j.running, j.exited = map[int]*exec.Cmd{}, make(chan int, j.size)
+	defer j.stop()
+	place := launcher.Place{Size: j.size, Job: rand.Text(), Rendezvous: address}
+	for ; place.Rank < j.size && ctx.Err() == nil; place.Rank++ {
+		if err := j.start(place); err != nil {
+			return fmt.Errorf("start rank %d: %w", place.Rank, err)
+		}
+	}
+	var failure error
+	for len(j.running) > 0 && (failure == nil || j.keepGoing) {
+		select {
+		case <-ctx.Done():
+			sayf(os.Stderr, "weft run: %v; stopping all ranks", context.Cause(ctx))
+			return exitStatus(128 + syscall.SIGINT)
+		case rank := <-j.exited:
+			if state := j.reap(rank); !state.Success() {
+				sayf(os.Stderr, "weft run: rank %d (process %d) failed: %v", rank, state.Pid(), state)
+				if failure == nil {
+					failure = statusOf(state)
+				}
+			}
+		}
+	}
+	return failure
+}
+
+func (j *localJob) start(place launcher.Place) error {
+	rank := exec.Command(j.command[0], j.command[1:]...)
+	rank.Env = append(append(os.Environ(), place.Environment()...), fmt.Sprint("LOCAL_RANK=", place.Rank))
+	if rank.Stdout, rank.Stderr = os.Stdout, os.Stderr; place.Rank == 0 {
+		rank.Stdin = os.Stdin
+	}
+	// A session makes a rank and its descendants one group, which can still read the terminal.
+	rank.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	if err := rank.Start(); err != nil {
+		return err
+	}
+	j.running[place.Rank] = rank
+	go func() {
+		// Until it is reaped, its number cannot go to a process that is not ours to signal.
+		for unix.Waitid(unix.P_PID, rank.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
+		}
+		j.exited <- place.Rank
+	}()
+	return nil
+}
+
+// reap collects a rank that has exited, and kills what it left behind.
+func (j *localJob) reap(rank int) *os.ProcessState {
+	process := j.running[rank]
+	delete(j.running, rank)
+	_ = syscall.Kill(-process.Process.Pid, syscall.SIGKILL)
+	_ = process.Wait() // its state says the same
+	return process.ProcessState
+}
+
+func (j *localJob) stop() {
+	j.signal(syscall.SIGTERM)
+	for impatient := time.After(stopPatience); len(j.running) > 0; {
+		select {
+		case rank := <-j.exited:
+			j.reap(rank)
+		case <-impatient:
+			j.signal(syscall.SIGKILL)
+		}
+	}
+}
+
+func (j *localJob) signal(s syscall.Signal) {
+	for _, rank := range j.running {
+		_ = syscall.Kill(-rank.Process.Pid, s) // it may have exited already
+	}
+}
+
+func statusOf(state *os.ProcessState) exitStatus {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return exitStatus(128 + status.Signal())
+	}
+	return exitStatus(state.ExitCode())
+}

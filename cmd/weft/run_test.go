@@ -1,0 +1,105 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/internal/collbench"
+	"github.com/weft/weft/internal/jobtest"
+)
+
+func startRanks(t *testing.T, script string, flags ...string) *jobtest.Process {
+	return jobtest.Start(t, nil, append(append([]string{"run"}, flags...), "--", "sh", "-c", script)...)
+}
+
+// sleeper is a rank with a child of its own, whose number it prints.
+const sleeper = `sleep 100 & echo "child $!"; wait`
+
+func awaitChildren(p *jobtest.Process, count int) (pids []string) {
+	for range count {
+		pids = append(pids, strings.TrimPrefix(p.Await("child "), "child "))
+	}
+	return pids
+}
+
+func wantGone(t *testing.T, pids []string) {
+	t.Helper()
+	for _, pid := range pids {
+		for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+			if stat, err := os.ReadFile("/proc/" + pid + "/stat"); err != nil || strings.Contains(string(stat), ") Z ") {
+				break
+			} else if time.Now().After(deadline) {
+				t.Fatalf("process %s is still running", pid)
+			}
+		}
+	}
+}
+
+func TestRunNumbersItsRanks(t *testing.T) {
+	p := startRanks(t, `echo "$RANK of $WORLD_SIZE"`, "-n", "3")
+	p.Exits(0)
+	for rank := range 3 {
+		if !strings.Contains(p.Output(), fmt.Sprint(rank, " of 3")) {
+			t.Errorf("rank %d is missing from:\n%s", rank, p.Output())
+		}
+	}
+}
+
+func TestRunStopsAllWhenOneFails(t *testing.T) {
+	flag := t.TempDir() + "/fail"
+	p := startRanks(t, `[ $RANK != 1 ] || { until [ -e `+flag+` ]; do sleep 0.01; done; exit 7; }
+		[ $RANK != 2 ] || trap "" TERM; `+sleeper, "-n", "3")
+	children := awaitChildren(p, 2)
+	if err := os.WriteFile(flag, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p.Await("rank 1 (process")
+	p.Exits(7)
+	wantGone(t, children)
+}
+
+func TestRunStopsAllOnInterrupt(t *testing.T) {
+	p := startRanks(t, sleeper, "-n", "2")
+	children := awaitChildren(p, 2)
+	if err := p.Process.Signal(syscall.SIGINT); err != nil {
+		t.Fatal(err)
+	}
+	p.Exits(130)
+	wantGone(t, children)
+}
+
+func TestRunKeepGoing(t *testing.T) {
+	p := startRanks(t, `[ $RANK = 1 ] || kill -KILL $$; sleep 0.3; echo survived`, "-n", "2", "--keep-going")
+	p.Await("survived")
+	p.Exits(128 + int(syscall.SIGKILL))
+}
+
+func TestRunAndCollectiveBenchRefuseBadArguments(t *testing.T) {
+	for args, status := range map[string]int{
+		"run": 2, "run -n 0 true": 2, "run -n 2 ./no-such-program": 1,
+		"bench allreduce --sizes 4X": 2, "bench allreduce --type string": 2, "bench allreduce -n 0": 2,
+	} {
+		jobtest.Start(t, nil, strings.Fields(args)...).Exits(status)
+	}
+}
+
+func TestBenchEveryCollective(t *testing.T) {
+	for i, name := range collbench.Collectives() {
+		variant := [][]string{{"--type=float32"}, {"--type=bfloat16", "--in-place"}, {"--type=int64", "--registered"}}[i%3]
+		p := jobtest.Start(t, nil, append([]string{"bench", name, "-n", "3", "--sizes", "1M", "--samples", "1", "--json"}, variant...)...)
+		p.Exits(0)
+		var report collectiveReport
+		if err := json.Unmarshal([]byte(p.Output()), &report); err != nil || report.Ranks != 3 || len(report.Rows) != 1 {
+			t.Fatalf("%v:\n%s", err, p.Output())
+		}
+		row := report.Rows[0]
+		if row.Wrong != 0 || row.Microseconds <= 0 || name != "barrier" && (row.Bytes < 1<<20-24 || row.BusGBps <= 0) {
+			t.Errorf("%s: %+v", name, row)
+		}
+	}
+}
