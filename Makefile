@@ -3,6 +3,8 @@
 # make test         every test that needs no virtual machine
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
+# make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
+# make bench-page   writes the results of make bench into docs/performance.md
 # make lint         go vet and golangci-lint
 
 BUILD  ?= build
@@ -13,7 +15,7 @@ GOLANGCI_LINT_VERSION := 2.12.2
 C_RULES := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -pthread
 
 # The shim and the core share memory layouts, so each refuses a partner made from other sources.
-SOURCES  := $(sort $(shell find . -name '*.[ch]' -o -name '*.go' ! -name '*_test.go' -o -name go.sum | grep -v '^./tests/'))
+SOURCES  := $(sort $(shell find . -name '*.[ch]' -o -name '*.go' ! -name '*_test.go' -o -name go.sum | grep -Ev '^./(tests|bench)/'))
 BUILD_ID := $(shell cat $(SOURCES) | sha256sum | cut -c 1-12)
 
 PLUGIN := $(BUILD)/libnccl-net-weft.so
@@ -73,6 +75,27 @@ test-verbs: test-packages
 
 soak: test-packages
 	$(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
+
+.PHONY: bench bench-page bench-programs
+ROUNDS ?= 25
+BENCH = $(GO) run ./bench -build $(BUILD) -sections '$(SECTIONS)'
+
+bench: bench-programs test-packages
+	scripts/with-libfabrics $(BENCH) -rounds $(ROUNDS)
+
+bench-page:
+	$(BENCH) -page docs/performance.md
+
+bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so
+
+# With -flto, the calls that it shares with the test host are inlined into the timed loops.
+$(BUILD)/bench/host: $(wildcard bench/host/*.[ch] tests/host/*.[ch] cabi/*.h cabi/shim/*.h) Makefile | build-packages
+	@mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -flto -o $@ bench/host/*.c $(addprefix tests/host/,main.c plugin.c ranks.c evidence.c) $(LDFLAGS) -ldl
+
+$(BUILD)/bench/floor.so: bench/floor/floor.c cabi/shim/nccl.h Makefile | build-packages
+	@mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) $(CGO_CFLAGS) -fPIC -shared -o $@ $< $(LDFLAGS) $(CGO_LDFLAGS) -lfabric
 
 lint: build-packages
 	$(GO) vet ./...

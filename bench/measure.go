@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// jobTimeout ends a workload that hangs. Each takes a few seconds at most.
+const jobTimeout = 2 * time.Minute
+
+// A platform is a provider of one libfabric.
+type platform struct {
+	provider string
+	version  string
+	prefix   string // empty: the system's libfabric
+	newest   bool
+}
+
+func (p platform) String() string { return p.provider + ", libfabric " + p.version }
+func (p platform) isShm() bool    { return p.provider == "shm" }
+func (p platform) isTCP() bool    { return !p.isShm() }
+func (p platform) isNewest() bool { return p.newest }
+
+// A job is one run of the host.
+type job struct {
+	platform platform
+	workload workload
+}
+
+func (j job) String() string {
+	plugin := strings.TrimSpace("weft " + j.workload.setting)
+	if j.workload.floor {
+		plugin = "the floor"
+	}
+	return fmt.Sprintf("%s with %s on %s", j.workload.scenario, plugin, j.platform)
+}
+
+type (
+	figures map[string]float64
+	round   map[job]figures
+)
+
+// jobsFor lists each job once, so that sections share a baseline. The jobs
+// of a platform stand together, so that a figure is taken close to its baseline.
+func jobsFor(chosen []section, platforms []platform) []job {
+	var jobs []job
+	for _, p := range platforms {
+		for _, s := range chosen {
+			for _, r := range s.rows {
+				for _, from := range []source{r.figure, r.against} {
+					if j := (job{p, from.workload}); s.runsOn(p) && from != (source{}) && !slices.Contains(jobs, j) {
+						jobs = append(jobs, j)
+					}
+				}
+			}
+		}
+	}
+	return jobs
+}
+
+type runner struct {
+	options
+	progress io.Writer
+}
+
+func (r *runner) findPlatforms(ctx context.Context) ([]platform, error) {
+	prefixes := []string{r.newer, ""}
+	if r.newer == "" {
+		fmt.Fprintln(r.progress, "No second libfabric is named, so only the system's is measured.")
+		prefixes = prefixes[1:]
+	} else if _, err := os.Stat(filepath.Join(r.newer, "lib", "libfabric.so.1")); err != nil {
+		return nil, fmt.Errorf("the second libfabric is missing: %w", err)
+	}
+	var platforms []platform
+	for i, prefix := range prefixes {
+		found, err := r.runJob(ctx, job{platform{prefix: prefix}, workload{scenario: "libfabric"}})
+		if err != nil {
+			return nil, err
+		}
+		version, tcp := fmt.Sprintf("%v.%v", found["major"], found["minor"]), "tcp"
+		if version == "1.17" {
+			tcp = "net" // what later versions call tcp
+		}
+		platforms = append(platforms, platform{tcp, version, prefix, i == 0}, platform{"shm", version, prefix, i == 0})
+	}
+	return platforms, nil
+}
+
+// measure returns the rounds that it completed. Every other round runs backwards,
+// so that no job always follows the same one.
+func (r *runner) measure(ctx context.Context, jobs []job) ([]round, error) {
+	var rounds []round
+	for len(rounds) < r.rounds {
+		start, this := time.Now(), round{}
+		for _, j := range jobs {
+			found, err := r.runJob(ctx, j)
+			if err != nil {
+				return rounds, err
+			}
+			this[j] = found
+		}
+		rounds = append(rounds, this)
+		slices.Reverse(jobs)
+		fmt.Fprintf(r.progress, "Round %d of %d took %.1f s.\n", len(rounds), r.rounds, time.Since(start).Seconds())
+	}
+	return rounds, nil
+}
+
+// runJob runs the host in a new network namespace, which has only a loopback.
+func (r *runner) runJob(ctx context.Context, j job) (figures, error) {
+	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
+	defer cancel()
+	plugin := filepath.Join(r.build, "libnccl-net-weft.so")
+	if j.workload.floor {
+		plugin = r.file("floor.so")
+	}
+	host := exec.CommandContext(ctx, "sh", "-ec", `PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; exec "$@"`, "sh",
+		r.file("host"), plugin, j.workload.scenario, "abi=11", fmt.Sprint("shrink=", r.shrink))
+	host.Env = j.environment()
+	host.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+		Pdeathsig:   syscall.SIGKILL,
+	}
+	out, err := host.CombinedOutput()
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w\n%s", j, err, bytes.TrimSpace(out))
+	}
+	found := figures{}
+	for line := range strings.Lines(string(out)) {
+		var name string
+		var value float64
+		if _, err := fmt.Sscanf(line, "figure %s %g", &name, &value); err == nil {
+			found[name] = value
+		} else {
+			fmt.Fprintf(r.progress, "%s: %s", j, line)
+		}
+	}
+	return found, nil
+}
+
+// environment leaves out the caller's settings: the figures are for the defaults.
+func (j job) environment() []string {
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return slices.ContainsFunc([]string{"WEFT_", "FI_", "OFI_NCCL_", "NCCL_"}, func(prefix string) bool {
+			return strings.HasPrefix(variable, prefix)
+		})
+	})
+	env = append(env, "FI_TCP_IFACE=lo", "FI_NET_IFACE=lo", "FI_PROVIDER="+j.platform.provider)
+	if j.platform.prefix != "" {
+		env = append(env, "LD_LIBRARY_PATH="+filepath.Join(j.platform.prefix, "lib"))
+	}
+	if j.workload.setting != "" {
+		env = append(env, j.workload.setting)
+	}
+	return env
+}
