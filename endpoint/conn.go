@@ -233,7 +233,7 @@ func (c connActor) Drain(context *actors.Context) {
 func (c connActor) Release(cause error) {
 	e := c.endpoint
 	e.conns.remove(c.id)
-	if !e.broken && c.quiet() {
+	if !e.broken && isClosed(c.ended) && c.flushes == 0 {
 		return
 	}
 	// Its requests cannot be ended one by one any more, only with the endpoint.

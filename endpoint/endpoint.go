@@ -306,6 +306,7 @@ func (e endpointActor) Release(cause error) {
 		e.linger.Stop()
 	}
 	if e.node != nil {
+		e.undo.Push(func() error { e.snapshot(false); return nil }) // the device keeps the totals
 		e.undo.Push(e.lastWords)
 	}
 	if err := e.undo.Unwind(); err != nil {
@@ -324,9 +325,8 @@ func (e endpointActor) Release(cause error) {
 	}
 }
 
-// lastWords keeps the totals and, after a panic, tries to spare peers their timeout.
+// lastWords tries, after a panic, to spare peers their timeout.
 func (e *Endpoint) lastWords() error {
-	e.snapshot(false)
 	if e.broken {
 		e.node.Leave()
 		e.node.Flush()

@@ -1,0 +1,35 @@
+package endpoint
+
+// FailActor fails the connection's actor, as a panic in it would.
+func (c *Conn) FailActor(cause error) { c.ref.Fail(cause) }
+
+// PanicOnClose makes the connection's actor panic as it drains.
+func (c *Conn) PanicOnClose() { c.endpoint.engine.Do(func() { c.wire = nil }) }
+
+// PanicEndpoint makes the endpoint's actor panic on a message.
+func (c *Conn) PanicEndpoint() {
+	e := c.endpoint
+	e.engine.Do(func() {
+		e.resources = panickingResources{e.resources}
+		e.ref.Tell(snapshotRequest{})
+	})
+}
+
+type panickingResources struct{ Resources }
+
+func (panickingResources) CacheCounts() (hits, misses uint64) { panic("sabotage") }
+
+// FailDomain fails the domain's actor.
+func (c *Conn) FailDomain(cause error) {
+	c.endpoint.engine.Do(func() { c.endpoint.context.Parent().Fail(cause) })
+}
+
+// FailData reports every data endpoint as broken.
+func (c *Conn) FailData() {
+	e := c.endpoint
+	e.engine.Do(func() {
+		for rail := range e.rails {
+			e.node.DataFailed(rail)
+		}
+	})
+}

@@ -1,0 +1,132 @@
+package endpoint_test
+
+import (
+	"errors"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/progress"
+)
+
+const mebibyte = 1 << 20
+
+func TestFailedDataEndpointIsReplaced(t *testing.T) {
+	eachProtocol(t, func(r *rig) {
+		a, b := r.start(), r.start()
+		out, in := r.connect(a, b, 0, 16*mebibyte)
+		for _, failing := range []*end{out, in, in, out} {
+			before := a.Snapshot(false).Devices[0].Totals.Replacements + b.Snapshot(false).Devices[0].Totals.Replacements
+			r.transfer(out, in, 16*mebibyte, failing.FailData)
+			r.eventually("a replacement", func() bool {
+				return a.Snapshot(false).Devices[0].Totals.Replacements+b.Snapshot(false).Devices[0].Totals.Replacements > before
+			})
+		}
+	})
+}
+
+func TestFailedDomainIsRestarted(t *testing.T) {
+	for name, strike := range map[string]func(victim, bystander *end){
+		"panic in a turn":       func(victim, _ *end) { victim.Engine().Do(func() { panic("sabotage") }) },
+		"panic in the endpoint": func(victim, _ *end) { victim.PanicEndpoint() },
+		"panic in a connection": func(_, bystander *end) { bystander.PanicOnClose(); bystander.Close() },
+		"failure of the domain": func(victim, _ *end) { victim.FailDomain(errors.New("sabotage")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a, b := r.start(), r.start()
+			out, in := r.connect(a, b, 0, mebibyte)
+			back, farBack := r.connect(b, a, 0, mebibyte)
+			_, bystander := r.connect(a, b, 0, mebibyte)
+			r.transfer(out, in, mebibyte, nil)
+			in.post(progress.Recv, in.memory, in.region)
+			farBack.post(progress.Recv, farBack.memory, farBack.region)
+			strike(in, bystander)
+			if r.wait(in) == 0 || in.Err() == nil || r.wait(farBack) != wire.PeerClosed {
+				t.Fatalf("at the failed end: %v; at its peer: %v", in.Err(), farBack.Err())
+			}
+			if back.post(progress.Send, back.memory, back.region); r.wait(back) == 0 {
+				t.Error("a send on a failed domain succeeded")
+			}
+			out, in = r.connect(a, b, 0, mebibyte)
+			r.transfer(out, in, mebibyte, nil)
+			r.eventually("the restart is counted", func() bool { return b.Snapshot(false).Devices[0].Restarts == 1 })
+		})
+	}
+}
+
+func TestFailedConnectionActorStaysSmall(t *testing.T) {
+	r := newRig(t)
+	a, b := r.start(), r.start()
+	out, in := r.connect(a, b, 0, mebibyte)
+	_, victim := r.connect(a, b, 0, mebibyte)
+	victim.post(progress.Recv, victim.memory, victim.region)
+	victim.FailActor(errors.New("sabotage"))
+	if failure := r.wait(victim); failure != wire.Internal || !strings.Contains(victim.Err().Error(), "sabotage") {
+		t.Errorf("kind %d: %v", failure, victim.Err())
+	}
+	r.transfer(out, in, mebibyte, nil)
+}
+
+func TestDeviceGivesUpAndOthersGoOn(t *testing.T) {
+	r := newRig(t)
+	r.settings.Rails = [][]string{{"lo"}, {"lo"}}
+	rt := r.start()
+	out, in := r.connect(rt, rt, 1, mebibyte)
+	const restarts = 5
+	for range restarts + 1 {
+		victim, _ := r.connect(rt, rt, 0, mebibyte)
+		victim.Engine().Do(func() { panic("sabotage") })
+	}
+	if _, err := rt.Listen(0, 0); kindOf(err) != wire.Internal || !strings.Contains(err.Error(), "failed too often") {
+		t.Errorf("got %v", err)
+	}
+	if devices := rt.Snapshot(false).Devices; devices[0].Restarts != restarts || devices[0].Error == "" || devices[1].Error != "" {
+		t.Errorf("got %+v", devices)
+	}
+	r.transfer(out, in, mebibyte, nil)
+}
+
+func TestThreadsDomainEndsWithItsLastUser(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := newRig(t)
+	r.settings.Scope = config.ScopeThread
+	rt := r.start()
+	for range 3 {
+		out, in := r.connect(rt, rt, 0, mebibyte)
+		r.transfer(out, in, mebibyte, nil)
+		out.region.Release()
+		out.Close()
+		in.Close()
+		if len(rt.Snapshot(false).Devices[0].Domains) != 1 {
+			t.Fatal("the domain ended with a region still held")
+		}
+		in.region.Release()
+		r.eventually("the domain ends", func() bool { return fabric.Ledger().Open[fabric.KindFabric] == 0 })
+	}
+}
+
+func TestStuckDomainIsStillDescribed(t *testing.T) {
+	r := newRig(t)
+	rt := r.start()
+	_, in := r.connect(rt, rt, 0, mebibyte)
+	in.post(progress.Recv, in.memory, in.region)
+	described := rt.Snapshot(true).Devices[0].Domains[0]
+	in.Engine().Do(func() {
+		if stuck := rt.Snapshot(true).Devices[0].Domains[0]; !stuck.Stuck || stuck.Incarnation != described.Incarnation {
+			t.Errorf("got %+v", stuck)
+		}
+	})
+	r.eventually("the waiting receive shows", func() bool {
+		for _, c := range rt.Snapshot(true).Devices[0].Domains[0].Connections {
+			if c.Oldest != nil && c.Oldest.Reason == "the peer has not posted its send" {
+				return true
+			}
+		}
+		return false
+	})
+}

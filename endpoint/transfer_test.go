@@ -1,0 +1,91 @@
+package endpoint_test
+
+import (
+	"testing"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/progress"
+)
+
+func TestEveryProgressMode(t *testing.T) {
+	for _, mode := range []config.Progress{config.ProgressAuto, config.ProgressThread, config.ProgressCaller} {
+		t.Run(mode.String(), func(t *testing.T) {
+			eachProtocol(t, func(r *rig) {
+				r.settings.Progress, r.settings.Rails = mode, [][]string{{"lo", "lo"}}
+				out, in := r.connect(r.start(), r.start(), 0, 9*mebibyte)
+				for _, size := range []int{1, 8192, 8193, 100_000, 9 * mebibyte} {
+					r.transfer(out, in, size, nil)
+				}
+			})
+		})
+	}
+}
+
+func TestMessagesAllocateNothing(t *testing.T) {
+	eachProtocol(t, func(r *rig) {
+		rt := r.start()
+		out, in := r.connect(rt, rt, 0, mebibyte)
+		engine := out.Engine()
+		for _, size := range []int{8, 4096, mebibyte} {
+			exchange := func() {
+				in.post(progress.Recv, in.memory, in.region)
+				out.post(progress.Send, out.memory[:size], out.region)
+				for sent, received := false, false; !sent || !received; engine.Poll() {
+					sent, _ = engine.Result(out.request)
+					received, _ = engine.Result(in.request)
+				}
+			}
+			r.transfer(out, in, size, nil)
+			if allocations := testing.AllocsPerRun(200, exchange); allocations != 0 {
+				r.Errorf("%v allocations for a message of %d bytes", allocations, size)
+			}
+		}
+	})
+}
+
+// The registration behind a narrow handle may have lost the rest of its range.
+func TestNarrowHandleSurvivesAReplacement(t *testing.T) {
+	r := newRig(t)
+	rt := r.start()
+	out, in := r.connect(rt, rt, 0, mebibyte)
+	part := in.memory[4096:200_000]
+	narrow, err := in.Register(span(part))
+	r.ok(err)
+	defer narrow.Release()
+	if hits := rt.Snapshot(false).Devices[0].Totals.CacheHits; hits != 1 {
+		t.Fatalf("%d cache hits", hits)
+	}
+	in.region.Release()
+	in.FailData()
+	r.eventually("the regions close with the endpoint", func() bool { return fabric.Ledger().Open[fabric.KindMR] == 0 })
+	r.transfer(out, &end{in.Conn, part, narrow, in.request}, len(part), nil)
+}
+
+func TestReleaseAbortsOnlyItsUsers(t *testing.T) {
+	eachProtocol(t, func(r *rig) {
+		a, b := r.start(), r.start()
+		out, in := r.connect(a, b, 0, mebibyte)
+		_, first := r.connect(a, b, 0, mebibyte)
+		_, second := r.connect(a, b, 0, mebibyte)
+		first.post(progress.Recv, first.memory, first.region)
+		second.post(progress.Recv, first.memory, first.region)
+		r.transfer(out, in, mebibyte, first.region.Release)
+		for _, aborted := range []*end{first, second} {
+			if done, failure := aborted.Engine().Result(aborted.request); !done || failure != wire.Closed {
+				r.Errorf("after the fence: done %v, kind %d", done, failure)
+			}
+		}
+	})
+}
+
+func TestBufferOutsideItsRegion(t *testing.T) {
+	r := newRig(t)
+	rt := r.start()
+	out, in := r.connect(rt, rt, 0, mebibyte)
+	in.post(progress.Recv, out.memory, in.region)
+	if failure := r.wait(in); failure != wire.BadArgument || !r.logged("lies outside its registered") {
+		t.Errorf("kind %d: %v", failure, in.Err())
+	}
+}

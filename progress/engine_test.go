@@ -1,0 +1,157 @@
+package progress
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// echo finishes each request one turn after it was submitted, unless held.
+type echo struct {
+	engine   *Engine
+	held     atomic.Bool
+	pending  []*Request
+	order    []uint64
+	threads  map[int]bool
+	panicked chan error
+}
+
+const poison = 1 << 60
+
+func (w *echo) Submit(r *Request) {
+	if r.Buffers[0].Tag == poison {
+		w.engine.Finish(r, wire.Internal)
+		panic("poisoned")
+	}
+	w.pending, w.order = append(w.pending, r), append(w.order, r.Buffers[0].Tag)
+}
+
+func (w *echo) Step() bool {
+	if w.held.Load() || len(w.pending) == 0 {
+		return false
+	}
+	w.threads[unix.Gettid()] = true
+	for _, r := range w.pending {
+		w.engine.Finish(r, 0)
+	}
+	w.pending = nil
+	return true
+}
+
+func (w *echo) Tick(time.Duration)          {}
+func (w *echo) TickInterval() time.Duration { return 0 }
+func (w *echo) Arm(fds []int) ([]int, Rest) { return fds, Block }
+func (w *echo) Panicked(err error)          { w.panicked <- err }
+
+func start(t *testing.T, mode config.Progress) (*Engine, *echo) {
+	e, err := Start(mode, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := &echo{engine: e, threads: map[int]bool{}, panicked: make(chan error, 1)}
+	set := make(chan struct{})
+	e.Dispatcher().Schedule(func() { e.SetWorker(w); close(set) })
+	<-set
+	t.Cleanup(func() { e.Quit(); <-e.Ended() })
+	return e, w
+}
+
+func post(t *testing.T, e *Engine, tag uint64) Pending {
+	r := NewRequest()
+	t.Cleanup(r.Free)
+	r.Buffers[0].Tag = tag
+	e.Post(r)
+	return Pending{e, r}
+}
+
+func TestRequestsKeepEachPostersOrder(t *testing.T) {
+	for _, mode := range []config.Progress{config.ProgressAuto, config.ProgressThread} {
+		e, w := start(t, mode)
+		const posters, each = 4, 500
+		var posting sync.WaitGroup
+		for poster := range uint64(posters) {
+			posting.Go(func() {
+				for i := uint64(0); i < each; i += 2 {
+					first, second := post(t, e, poster<<32|i), post(t, e, poster<<32|(i+1))
+					Wait(nil, second)
+					Wait(nil, first)
+				}
+			})
+		}
+		posting.Wait()
+		e.Do(func() {
+			var next [posters]uint64
+			for _, tag := range w.order {
+				if uint64(uint32(tag)) != next[tag>>32] {
+					t.Errorf("%v: request %x is out of order", mode, tag)
+					return
+				}
+				next[tag>>32]++
+			}
+			if len(w.order) != posters*each || mode == config.ProgressThread && len(w.threads) != 1 {
+				t.Errorf("%v: %d requests ran on %d threads", mode, len(w.order), len(w.threads))
+			}
+		})
+	}
+}
+
+// A lost wake-up shows as a hang here, since the worker has no timer.
+func TestThreadServesACallerThatIsAway(t *testing.T) {
+	e, _ := start(t, config.ProgressAuto)
+	for i := range 300 {
+		e.Poll()
+		time.Sleep(time.Duration(i%30) * 100 * time.Microsecond)
+		p := post(t, e, 0)
+		for done := false; !done; done, _ = e.Result(p.Request) {
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
+}
+
+func TestWaitParksAndIsCancelled(t *testing.T) {
+	e, w := start(t, config.ProgressAuto)
+	w.held.Store(true)
+	p := post(t, e, 0)
+	cancel := make(chan struct{})
+	time.AfterFunc(5*time.Millisecond, func() { close(cancel) })
+	if got := Wait(cancel, p); got != -1 {
+		t.Fatalf("got %d", got)
+	}
+	time.AfterFunc(5*time.Millisecond, func() { w.held.Store(false); e.HandOver() })
+	if got := Wait(nil, p); got != 0 {
+		t.Fatalf("got %d", got)
+	}
+}
+
+func TestPanicEndsEveryRequest(t *testing.T) {
+	e, w := start(t, config.ProgressAuto)
+	var poisoned, behind Pending
+	e.Do(func() { poisoned, behind = post(t, e, poison), post(t, e, 0) })
+	Wait(nil, poisoned)
+	Wait(nil, behind)
+	if err := <-w.panicked; !strings.Contains(err.Error(), "poisoned") {
+		t.Errorf("got %v", err)
+	}
+	if _, failure := e.Result(behind.Request); failure != wire.Stopped || e.Do(func() {}) {
+		t.Errorf("the request behind ended with kind %d, or the worker is still called", failure)
+	}
+}
+
+func TestEndedEngineRefusesRequests(t *testing.T) {
+	e, _ := start(t, config.ProgressAuto)
+	e.Quit()
+	<-e.Ended()
+	if done, failure := e.Result(post(t, e, 0).Request); !done || failure != wire.Stopped {
+		t.Errorf("done %v, kind %d", done, failure)
+	}
+}
