@@ -43,8 +43,8 @@ type Query struct {
 	Exclude    []string // exact names; nil: docker0
 	IPv6       bool     // allow IPv6 where there is no IPv4
 
-	// Publish, if set, adds a variable to the environment. Discover calls it
-	// before libfabric first runs, and only for variables that are unset.
+	// Publish, if set, sets a variable in the environment. Discover calls it
+	// before libfabric first runs, and overrides nothing that the user chose.
 	Publish func(name, value string)
 }
 
@@ -96,6 +96,10 @@ func Discover(q Query) (Discovery, error) {
 			}
 		}
 		found.PassedOver = append(found.PassedOver, PassedOver{p.name, err.Error()})
+		if errors.Is(err, errNoInterface) {
+			// Going on to shm would hide the mistake until the first other host.
+			return found, fmt.Errorf("%w: %s: %w", ErrNoProvider, p.name, err)
+		}
 	}
 	return found, found.failure(q)
 }

@@ -124,13 +124,21 @@ func TestTheBestTCPIsChosen(t *testing.T) {
 func TestNoProviderSaysWhy(t *testing.T) {
 	onOrdinaryLibfabric(t)
 	t.Setenv("FI_TCP_IFACE", "nosuch0")
-	found, err := Discover(Query{Provider: "tcp;ofi_rxm,carrier-pigeon"})
-	if !errors.Is(err, ErrNoProvider) || len(found.PassedOver) != 2 {
-		t.Fatalf("got %+v, %v", found, err)
+	for provider, want := range map[string]string{
+		"carrier-pigeon":  `(carrier-pigeon: not in this libfabric, or it found no device): correct or unset FI_PROVIDER="carrier-pigeon"`,
+		"tcp;ofi_rxm,shm": `tcp;ofi_rxm: FI_TCP_IFACE="nosuch0" leaves no interface`,
+	} {
+		found, err := Discover(Query{Provider: provider})
+		if !errors.Is(err, ErrNoProvider) || !strings.Contains(err.Error(), want) || len(found.PassedOver) != 1 {
+			t.Errorf("got %+v, %v; want %s", found, err, want)
+		}
 	}
-	for _, want := range []string{`tcp;ofi_rxm: FI_TCP_IFACE="nosuch0"`, "carrier-pigeon: not in this libfabric", "unset FI_PROVIDER"} {
-		if !strings.Contains(err.Error(), want) {
-			t.Errorf("%q lacks %q", err, want)
+}
+
+func TestTidyFilter(t *testing.T) {
+	for typed, want := range map[string]string{"": "^none", " ": "^none", " tcp , shm": "tcp,shm", " ^ efa": "^efa", "tcp;ofi_rxm": "tcp;ofi_rxm"} {
+		if got := tidyFilter(typed); got != want {
+			t.Errorf("%q became %q, want %q", typed, got, want)
 		}
 	}
 }

@@ -16,9 +16,15 @@ import (
 // getenv reads the environment that libfabric sees. Go's own is a copy from
 // when the process began.
 func getenv(name string) string {
+	value, _ := lookupEnv(name)
+	return value
+}
+
+func lookupEnv(name string) (value string, set bool) {
 	cname := C.CString(name)
 	defer C.free(unsafe.Pointer(cname))
-	return C.GoString(C.getenv(cname))
+	found := C.getenv(cname)
+	return C.GoString(found), found != nil
 }
 
 // switchedOn reads a boolean variable as libfabric does.
@@ -28,12 +34,30 @@ func switchedOn(name string) bool {
 
 // publishDefaults sets what libfabric accepts only through the environment.
 func (q Query) publishDefaults(api version) {
+	if typed, set := lookupEnv("FI_PROVIDER"); set && tidyFilter(typed) != typed {
+		q.Publish("FI_PROVIDER", tidyFilter(typed))
+	}
 	var system unix.Utsname
 	_ = unix.Uname(&system) // an unknown kernel counts as an old one
 	for _, v := range defaults(q.Provider, api, unix.ByteSliceToString(system.Release[:]), driverLoaded) {
 		if getenv(v.name) == "" {
 			q.Publish(v.name, v.value)
 		}
+	}
+}
+
+// tidyFilter respells FI_PROVIDER so that libfabric reads it as it was meant.
+// A stray space, or an empty value, would hide every provider.
+func tidyFilter(typed string) string {
+	list, exclude := strings.CutPrefix(strings.TrimSpace(typed), "^")
+	list = strings.Join(splitList(list), ",")
+	switch {
+	case list == "":
+		return "^none"
+	case exclude:
+		return "^" + list
+	default:
+		return list
 	}
 }
 
@@ -61,7 +85,7 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	native := slices.ContainsFunc(allowed, func(p provider) bool { return p.xnet })
 	layered := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp;ofi_rxm" })
 	want(native && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")
-	want(layered && setting != "" && (!native || api < v1_18), "FI_OFI_RXM_MSG_RX_SIZE", "128")
+	want(layered && strings.Contains(strings.ToLower(setting), "tcp") && (!native || api < v1_18), "FI_OFI_RXM_MSG_RX_SIZE", "128")
 	return wanted
 }
 

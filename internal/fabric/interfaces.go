@@ -2,11 +2,14 @@ package fabric
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 )
+
+var errNoInterface = errors.New("no interface")
 
 // offer is one of fi_getinfo's answers, which repeat a NIC for each of its
 // addresses and configurations.
@@ -70,7 +73,7 @@ func (q Query) chooseInterfaces(offers []offer, iface variable) ([]offer, error)
 		if q.IPv6 {
 			family = "an address"
 		}
-		return nil, fmt.Errorf("%s leaves no interface that is up and has %s, of %s", rule, family, strings.Join(present, ", "))
+		return nil, fmt.Errorf("%s leaves %w that is up and has %s, of %s", rule, errNoInterface, family, strings.Join(present, ", "))
 	}
 	return offers, nil
 }
