@@ -45,6 +45,7 @@ type Options struct {
 type Runtime struct {
 	ref     *actors.Ref
 	machine *machine
+	servers []func() // stop what expose started
 
 	mu      sync.Mutex
 	devices []*device
@@ -70,6 +71,7 @@ func Start(o Options) (*Runtime, error) {
 			return nil, errors.Join(err, r.Stop())
 		}
 	}
+	r.expose()
 	return r, nil
 }
 
@@ -187,6 +189,9 @@ func (r *Runtime) Release(owner uint64) {
 // Stop stops the tree, from the leaves up. It fails only if a domain is stuck.
 func (r *Runtime) Stop() error {
 	r.ref.Stop()
+	for _, stop := range r.servers {
+		stop()
+	}
 	timeout := time.NewTimer(stopPatience)
 	defer timeout.Stop()
 	select {

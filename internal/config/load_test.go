@@ -15,7 +15,7 @@ type env = map[string]string
 func TestDefaults(t *testing.T) {
 	want := Settings{
 		PeerTimeout: 10 * time.Second, EagerMax: 8192, ExcludeInterfaces: []string{"lo", "docker0"},
-		MRCache: true, DMABuf: true, GPUFlush: true, RequireGPUDirect: true,
+		MRCache: true, DMABuf: true, GPUFlush: true, RequireGPUDirect: true, InspectDir: "/tmp",
 	}
 	blank := env{}
 	for _, row := range table {

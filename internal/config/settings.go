@@ -24,6 +24,7 @@ type Settings struct {
 	ForceRails int        // rails for each device; 0: by topology
 
 	Metrics    string // host:port to serve; empty: off
+	InspectDir string // where the socket's folder is made; empty: off
 	Rendezvous string // host:port where ranks meet; empty: from the launcher
 	Job        string // the name that ranks must share; empty: from the launcher
 

@@ -218,6 +218,20 @@ var listenAddress = syntax[string]{
 	},
 }
 
+var folderOrOff = syntax[string]{
+	accepts: "an absolute path, or off",
+	format:  func(path string) string { return cmp.Or(path, "off") },
+	parse: func(text string) (string, error) {
+		if isOff(text) {
+			return "", nil
+		}
+		if !strings.HasPrefix(text, "/") {
+			return "", errNotUnderstood
+		}
+		return text, nil
+	},
+}
+
 var dialAddress = syntax[string]{
 	accepts: "host:port",
 	format:  same,

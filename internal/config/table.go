@@ -61,8 +61,13 @@ var table = []setting{
 	},
 	{
 		name:    "WEFT_METRICS",
-		meaning: "Where to serve Prometheus metrics: on loopback, unless a host is given. Unset, none are served.",
+		meaning: "Where to serve Prometheus metrics: on loopback, unless a host is given. Each further process on a host takes the next free port. Unset, none are served.",
 		value:   bind(listenAddress, func(s *Settings) *string { return &s.Metrics }),
+	},
+	{
+		name: "WEFT_INSPECT_DIR", fallback: "/tmp",
+		meaning: "Where each user's folder of sockets for weft inspect is made. It must be local to the host.",
+		value:   bind(folderOrOff, func(s *Settings) *string { return &s.InspectDir }),
 	},
 	{
 		name:    "WEFT_RENDEZVOUS",
