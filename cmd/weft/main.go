@@ -52,6 +52,11 @@ The exit status is 0 for success, 1 for a failure and 2 for a wrong command line
 	}
 	root.AddCommand(
 		newBenchCommand(),
+		newDevicesCommand(),
+		newDoctorCommand(),
+		newEnvCommand(),
+		newInspectCommand(),
+		newLoadCommand(),
 		newRunCommand(),
 	)
 	return root

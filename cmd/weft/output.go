@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -20,9 +21,13 @@ func jsonFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON")
 }
 
-// printJSON also escapes the controls that JSON allows and terminals obey.
+// printJSON indents only for a terminal: a report of one line stays whole among
+// other ranks' output. It escapes the controls that JSON allows and terminals obey.
 func printJSON[T any](out io.Writer, report T) error {
-	encoded, err := json.MarshalIndent(report, "", "  ")
+	encoded, err := json.Marshal(report)
+	if isTerminal(out) {
+		encoded, err = json.MarshalIndent(report, "", "  ")
+	}
 	if err != nil {
 		return err
 	}
@@ -51,6 +56,16 @@ func printTable(out io.Writer, rows [][]string) error {
 	return table.Flush()
 }
 
+// printEither prints a report as JSON or as a table.
+func printEither[T any](out io.Writer, asJSON bool, report T, rows [][]string) error {
+	if asJSON {
+		return printJSON(out, report)
+	}
+	return printTable(out, rows)
+}
+
+func orDash(text string) string { return cmp.Or(text, "-") }
+
 // sayf prints one line, whatever text its arguments hold.
 func sayf(out io.Writer, format string, args ...any) {
 	fmt.Fprintln(out, plain.Text(fmt.Sprintf(format, args...)))
@@ -73,8 +88,7 @@ type progressLine struct {
 }
 
 func newProgressLine() *progressLine {
-	_, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS)
-	return &progressLine{terminal: err == nil, last: time.Now()}
+	return &progressLine{terminal: isTerminal(os.Stderr), last: time.Now()}
 }
 
 func (p *progressLine) showf(format string, args ...any) {
@@ -92,4 +106,13 @@ func (p *progressLine) clear() {
 	if p.terminal {
 		p.showf("")
 	}
+}
+
+func isTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
 }

@@ -1,0 +1,280 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/topology"
+	"github.com/weft/weft/supervisor"
+)
+
+// The outcomes of a check.
+const (
+	checkOK      = "ok"
+	checkWarning = "warning"
+	checkFailed  = "failed"
+)
+
+// childPatience bounds each check that runs in a process of its own.
+const childPatience = time.Minute
+
+// diagnosis is what `weft doctor --json` prints.
+type diagnosis struct {
+	Host     string    `json:"host"`
+	Version  string    `json:"version"`
+	OK       bool      `json:"ok"`
+	Findings []finding `json:"findings"`
+
+	live io.Writer // where findings are shown as they are made
+}
+
+type finding struct {
+	Check  string `json:"check"`
+	Status string `json:"status"`
+	Detail string `json:"detail"`
+	Cure   string `json:"cure,omitempty"`
+}
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that weft can run here and that NCCL would use it",
+		Long: `Check the settings, libfabric and its providers, the NICs, the locked-memory limit,
+GPU support, and whether NCCL would find the plugin and the tuner. Then move
+checked data between two processes on each device. Run it as the job runs: with
+the same launcher, container and variables.
+
+The exit status is 1 if a check failed, or with --strict if one warned.`,
+		Example: `  weft doctor
+  NCCL_NET_PLUGIN=weft srun -N 16 weft doctor --strict --json`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := jsonFlag(cmd)
+	strict := cmd.Flags().Bool("strict", false, "fail on warnings too")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		d, out := diagnosis{Version: buildVersion(), live: cmd.OutOrStdout()}, cmd.OutOrStdout()
+		if d.Host, _ = os.Hostname(); *asJSON {
+			d.live = io.Discard
+		}
+		if d.examine(cmd.Context()); cmd.Context().Err() != nil {
+			return cmd.Context().Err()
+		}
+		failures, warnings := d.count(checkFailed), d.count(checkWarning)
+		d.OK = failures == 0 && (warnings == 0 || !*strict)
+		sayf(d.live, "")
+		sayf(d.live, "Failures: %d. Warnings: %d.", failures, warnings)
+		if *asJSON {
+			if err := printJSON(out, d); err != nil {
+				return err
+			}
+		}
+		if !d.OK {
+			return statusFailed
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (d *diagnosis) add(f finding) {
+	d.Findings = append(d.Findings, f)
+	sayf(d.live, "%-8s %-14s %s", f.Status, f.Check, f.Detail)
+	if f.Cure != "" {
+		sayf(d.live, "%-8s %-14s cure: %s", "", "", f.Cure)
+	}
+}
+
+func (d *diagnosis) passf(check, format string, args ...any) {
+	d.add(finding{Check: check, Status: checkOK, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (d *diagnosis) count(status string) (n int) {
+	for _, f := range d.Findings {
+		if f.Status == status {
+			n++
+		}
+	}
+	return n
+}
+
+// examine skips the checks that would only repeat an earlier failure.
+func (d *diagnosis) examine(ctx context.Context) {
+	settings := d.checkSettings()
+	host := topology.Detect("/sys")
+	var devices []offeredDevice
+	if d.checkProviders(host, settings) {
+		devices = d.checkDevices(settings)
+	}
+	if len(devices) > 0 {
+		d.checkLockedMemory(devices[0].pins)
+		d.checkGPU(host, devices)
+	}
+	runs := d.count(checkFailed) == 0
+	d.checkPlugin(ctx, runs)
+	d.checkTuner(ctx)
+	for i := 0; runs && i < len(devices) && ctx.Err() == nil; i++ {
+		d.checkTransfer(ctx, devices[i])
+	}
+}
+
+func (d *diagnosis) checkSettings() config.Settings {
+	const check = "settings"
+	for _, file := range loadNCCLFiles() {
+		d.passf(check, "read %s, as NCCL does", file)
+	}
+	settings, warnings, err := config.Load()
+	for _, warning := range warnings {
+		d.add(finding{check, checkWarning, warning, "correct or unset it"})
+	}
+	if err != nil {
+		for wrong := range strings.SplitSeq(err.Error(), "\n") {
+			d.add(finding{check, checkFailed, wrong, "correct or unset it"})
+		}
+		return settings
+	}
+	var set []string
+	for _, e := range config.Describe(settings) {
+		if e.Origin != config.OriginDefault {
+			set = append(set, e.Name+"="+e.Value)
+		}
+	}
+	if set == nil {
+		set = []string{"all are at their defaults"}
+	}
+	d.passf(check, "%s", strings.Join(set, " "))
+	return settings
+}
+
+func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings) (usable bool) {
+	const check = "provider"
+	host.ApplyDefaults(&settings, slog.New(slog.DiscardHandler))
+	found, err := fabric.Discover(supervisor.Query(settings))
+	d.passf("libfabric", "%s, from %s", found.Library, mappedFile("libfabric.so"))
+	if errors.Is(err, fabric.ErrNoProvider) || err == nil {
+		for _, passed := range found.PassedOver {
+			d.passf(check, "%s is passed over: %s", passed.Provider, passed.Reason)
+		}
+	}
+	if err != nil {
+		d.add(finding{check, checkFailed, err.Error(), "put the site's libfabric first in LD_LIBRARY_PATH, and give a container the NICs' devices"})
+		return false
+	}
+	why := "the best that works here; those that rank lower were not tried"
+	if settings.Provider != "" {
+		why = "the best that FI_PROVIDER allows"
+	}
+	d.passf(check, "%s is taken: %s", found.NICs[0].Provider, why)
+	return true
+}
+
+// mappedFile returns the path of a library that this process has loaded.
+func mappedFile(name string) string {
+	maps, _ := os.ReadFile("/proc/self/maps")
+	for line := range strings.Lines(string(maps)) {
+		if start := strings.IndexByte(line, '/'); strings.Contains(line, "/"+name) {
+			return strings.TrimSpace(line[start:])
+		}
+	}
+	return "an unknown file"
+}
+
+func (d *diagnosis) checkDevices(settings config.Settings) []offeredDevice {
+	const check = "devices"
+	devices, warnings, err := offeredDevices(settings)
+	for _, warning := range warnings {
+		d.add(finding{check, checkWarning, warning, troubleshooting})
+	}
+	if err != nil {
+		d.add(finding{check, checkFailed, err.Error(), troubleshooting})
+		return nil
+	}
+	for _, device := range devices {
+		d.passf(check, "%d: %s, %g Gbit/s by %s, on %s", device.Index, device.Name, float64(device.Speed)/1e9, device.Protocol, strings.Join(device.Rails, ", "))
+	}
+	if slices.ContainsFunc(devices, func(device offeredDevice) bool { return len(device.Rails) != len(devices[0].Rails) }) {
+		d.add(finding{check, checkWarning, "the devices have different numbers of rails", "look for a NIC that is down or missing with fi_info, or group them with WEFT_RAILS"})
+	}
+	if settings.Provider+settings.TCPInterface+settings.NetInterface+settings.SocketInterfaces == "" && settings.Rails == nil &&
+		(devices[0].Name == "lo" || devices[0].Provider == "shm") {
+		d.add(finding{check, checkWarning, "no device reaches another host", "bring a network interface up, or give the container one"})
+	}
+	return devices
+}
+
+// troubleshooting is the cure for the engine's messages, which mostly bring their own.
+const troubleshooting = "do as the message says, or look it up in docs/troubleshooting.md"
+
+func (d *diagnosis) checkLockedMemory(pins bool) {
+	const check = "locked memory"
+	var limit unix.Rlimit
+	switch err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); {
+	case err != nil:
+		d.add(finding{check, checkWarning, "the limit cannot be read: " + err.Error(), "see that ulimit -l says unlimited"})
+	case limit.Cur == unix.RLIM_INFINITY:
+		d.passf(check, "unlimited")
+	case !pins:
+		d.passf(check, "limited to %s, but this provider locks none", formatSize(limit.Cur))
+	default:
+		d.add(finding{check, checkWarning, "limited to " + formatSize(limit.Cur) + ", which registered buffers count against",
+			"ulimit -l unlimited; docker run --ulimit memlock=-1; under Slurm, LimitMEMLOCK=infinity for slurmd and srun --propagate=NONE"})
+	}
+}
+
+func (d *diagnosis) checkGPU(host *topology.Host, devices []offeredDevice) {
+	const check = "GPU"
+	lacking := slices.IndexFunc(devices, func(device offeredDevice) bool { return device.NoGPUMemory != "" })
+	switch {
+	case lacking < 0:
+		d.passf(check, "GPU memory was registered on every device (%s)", strings.Join(devices[0].Memory[1:], ", "))
+	case host.GPUs() == 0:
+		d.passf(check, "host memory only, and sysfs shows no GPU: %s", devices[lacking].NoGPUMemory)
+	default:
+		d.add(finding{check, checkWarning, fmt.Sprintf("NCCL will copy through host memory on %s: %s", devices[lacking].Name, devices[lacking].NoGPUMemory),
+			"use an RDMA provider from a libfabric built with CUDA or ROCm, and a driver with DMA-BUF or its peer-memory module"})
+	}
+}
+
+func (d *diagnosis) checkTransfer(ctx context.Context, device offeredDevice) {
+	const check = "transfer"
+	report, err := askSelf[benchReport](ctx, "bench", "--json", "--sizes=8,1M", "--time=20ms", fmt.Sprint("--device=", device.Index))
+	if err != nil {
+		d.add(finding{check, checkFailed, device.Name + ": " + err.Error(),
+			"check the link, the locked-memory limit, and that the firewall or security group lets the host reach itself; FI_LOG_LEVEL=warn says more"})
+		return
+	}
+	d.passf(check, "%s: the data arrived intact; %.1f µs, %.0f MB/s", device.Name, report.Results[0].LatencyMicros, report.Results[1].BytesPerSecond/1e6)
+}
+
+// askSelf runs a command that prints JSON in another process, so that the doctor
+// outlives a library that hangs or crashes.
+func askSelf[T any](ctx context.Context, args ...string) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, childPatience)
+	defer cancel()
+	var complaint bytes.Buffer
+	cmd := selfCommand(ctx, args...)
+	cmd.Stderr = &complaint
+	out, err := cmd.Output()
+	if ctx.Err() != nil {
+		return answer, fmt.Errorf("no answer within %v", childPatience)
+	}
+	if err != nil {
+		return answer, fmt.Errorf("%.1000s (%w)", strings.Join(strings.Fields(complaint.String()), " "), err)
+	}
+	// Libraries print too.
+	out = bytes.TrimSpace(out)
+	return answer, json.Unmarshal(out[bytes.LastIndexByte(out, '\n')+1:], &answer)
+}
