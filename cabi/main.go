@@ -10,6 +10,9 @@
 // is C memory, because the shim's data path reads it without entering Go.
 package main
 
+// #cgo LDFLAGS: -Wl,--wrap=pthread_create
+import "C" // for slack.c
+
 import "runtime"
 
 // buildID is set by the Makefile, which gives the shim the same one.

@@ -53,7 +53,7 @@ func (e *Engine) run(cpus []int) {
 
 // adjustThread does what it can: a container may forbid any of it.
 func adjustThread(cpus []int) {
-	// The plugin gives Go's other threads a long timer slack, which naps cannot afford.
+	// Naps are as exact as the kernel's default makes them, whatever slack was inherited.
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
 	var allowed, near unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {

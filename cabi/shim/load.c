@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "shim.h"
 
@@ -54,7 +53,7 @@ static void publish(const char *name_and_value) {
   __atomic_store_n(&environ, copy, __ATOMIC_RELEASE);
 }
 
-// Go's threads inherit the signal mask and the timer slack of the thread that loads it.
+// Go's threads inherit the signal mask of the thread that loads it.
 static void *open_core(void) {
   // Without this, a library that libfabric may link takes six signals as it loads.
   if (!getenv("IPATH_NO_BACKTRACE")) publish("IPATH_NO_BACKTRACE=1");
@@ -67,14 +66,9 @@ static void *open_core(void) {
   sigset_t all, mask;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &mask);
-  // Go's monitor thread would otherwise take a caller's core thousands of times a second.
-  const unsigned long relaxed_ns = 5000000;
-  long slack = prctl(PR_GET_TIMERSLACK);
-  if (slack > 0) prctl(PR_SET_TIMERSLACK, relaxed_ns);
 
   void *library = dlopen(core_path, RTLD_NOW | RTLD_LOCAL);
 
-  if (slack > 0) prctl(PR_SET_TIMERSLACK, slack);
   for (int i = 0; i < 2; i++) {
     actions[i].sa_flags |= SA_ONSTACK;  // a handler may interrupt a goroutine, whose stack is small
     sigaction(borrowed[i], &actions[i], NULL);

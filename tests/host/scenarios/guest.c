@@ -1,4 +1,5 @@
 // The plugin is a guest in its host's process.
+#include <dirent.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -128,6 +129,23 @@ static void expect_handlers(void) {
   EXPECT(caught, SIGSEGV);
 }
 
+// Only Go's monitor may oversleep by milliseconds. Any other thread would delay every control call.
+static void expect_one_slack_thread(void) {
+  int slack_threads = 0;
+  DIR *threads = opendir("/proc/self/task");
+  for (struct dirent *thread; (thread = readdir(threads));) {
+    char path[300];
+    long ns;
+    snprintf(path, sizeof path, "/proc/%s/timerslack_ns", thread->d_name);
+    FILE *file = fopen(path, "r");
+    if (!file) continue;
+    slack_threads += fscanf(file, "%ld", &ns) == 1 && ns >= 1000000;
+    fclose(file);
+  }
+  closedir(threads);
+  EXPECT(slack_threads, 1);
+}
+
 SCENARIO(signals, 1) {
   for (int i = 0; i < COUNT(handled); i++) signal(handled[i], note_signal);
   signal(SIGSEGV, note_signal);
@@ -144,6 +162,7 @@ SCENARIO(signals, 1) {
   pthread_sigmask(SIG_SETMASK, NULL, &mask_after);
   for (int s = 1; s < SIGRTMIN; s++) EXPECT(sigismember(&mask_after, s), sigismember(&mask_before, s));
   EXPECT(prctl(PR_GET_TIMERSLACK), slack);
+  if (geteuid() == 0) expect_one_slack_thread();  // nobody else may read another thread's
 
   // A signal that the host blocks, to wait for it, would end the process on a thread of the plugin's.
   sigemptyset(&awaited);
