@@ -163,7 +163,7 @@ func TestDefaults(t *testing.T) {
 		{"cxi", v2_6, "5.3.18", "cxi_user", "CXI_FORK_SAFE CXI_FORK_SAFE_HP"},
 		{"efa", v1_15, "5.13.0", "efa", "FI_EFA_USE_DEVICE_RDMA FI_EFA_ENABLE_SHM_TRANSFER"},
 		{"", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
-		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE"},
+		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE FI_OFI_RXM_ENABLE_PASSTHRU"},
 	} {
 		var names []string
 		for _, v := range defaults(c.provider, c.api, c.kernel, func(d string) bool { return slices.Contains(strings.Fields(c.drivers), d) }) {

@@ -85,7 +85,11 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	native := slices.ContainsFunc(allowed, func(p provider) bool { return p.xnet })
 	layered := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp;ofi_rxm" })
 	want(native && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")
-	want(layered && strings.Contains(strings.ToLower(setting), "tcp") && (!native || api < v1_18), "FI_OFI_RXM_MSG_RX_SIZE", "128")
+	named := layered && strings.Contains(strings.ToLower(setting), "tcp") && (!native || api < v1_18)
+	want(named, "FI_OFI_RXM_MSG_RX_SIZE", "128")
+	// When a connection ends in the middle of a transfer, ofi_rxm's own protocols crash on
+	// tcp's error or leak a registration. In this mode it leaves the transfers to tcp.
+	want(named || layered && api < v1_17, "FI_OFI_RXM_ENABLE_PASSTHRU", "1")
 	return wanted
 }
 

@@ -142,6 +142,9 @@ func (p provider) fillHints(hints *C.struct_fi_info, q Query, r request) {
 	case ProgressManual:
 		domain.control_progress, domain.data_progress = C.FI_PROGRESS_MANUAL, C.FI_PROGRESS_MANUAL
 	case ProgressUnspecified:
+		if p.name == "tcp;ofi_rxm" { // its own thread crashes when two ends dial each other at once
+			domain.control_progress, domain.data_progress = C.FI_PROGRESS_MANUAL, C.FI_PROGRESS_MANUAL
+		}
 	}
 
 	name := p.libfabricName()

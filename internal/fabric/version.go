@@ -10,6 +10,7 @@ type version uint32
 
 const (
 	v1_15 version = 1<<16 | 15 // the oldest that weft runs on
+	v1_17 version = 1<<16 | 17 // the net provider
 	v1_18 version = 1<<16 | 18 // tcp becomes net's code; the CUDA and EFA options
 	v1_19 version = 1<<16 | 19 // EFA's shared memory becomes an option
 	v1_20 version = 1<<16 | 20 // DMA-BUF
