@@ -111,12 +111,16 @@ func TestScale(t *testing.T) {
 	})
 }
 
+// libfabric 1.17 loses a description of each TCP endpoint, so leaks are looked for on a newer one.
 func TestUnderAddressSanitizer(t *testing.T) {
-	run(t, harness.Sanitized.With(brief), slices.Concat(essentials, []string{
-		"too_large", "contexts", "close_with_requests", "listener_closed", "reload abi=8",
-		"ends_by_unload connected=1", "ends_by_exit connected=1", "bad_handles",
-	})...)
-	t.Run("sendrecv", func(t *testing.T) {
-		run(t, harness.Sanitized.With(harness.SendRecv, brief), "groups", "abort_repeatedly")
+	sanitized := harness.Sanitized.With(brief)
+	t.Run("system libfabric", func(t *testing.T) {
+		run(t, sanitized.With(harness.Env("ASAN_OPTIONS=detect_leaks=0")), essentials...)
+	})
+	t.Run("leaks too", func(t *testing.T) {
+		newer := sanitized.With(harness.Libfabric(t, "2.6"))
+		run(t, newer, "groups", "abort_repeatedly", "too_large", "contexts", "close_with_requests",
+			"listener_closed", "reload abi=8", "ends_by_unload connected=1", "bad_handles")
+		run(t, newer.With(harness.SendRecv), "both_ways", "abort_receiver_midway frozen=1")
 	})
 }

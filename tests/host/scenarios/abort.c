@@ -24,9 +24,10 @@ static void expect_failure(void *first, void *second) {
   expect_within(start, 2, "failing the peer's requests");
 }
 
-static void *post_anyway(channel_t *channel, size_t size) {
+// Its tag is one that the other end never uses, so it stays pending however fast the fabric is.
+static void *post_unmatched(channel_t *channel) {
   void *request;
-  OK(try_post(channel, 0, size, 1, &request));  // with a tag that the other end never uses
+  OK(try_post(channel, 0, channel->buffer.size, 1 + rank, &request));
   return request;
 }
 
@@ -62,7 +63,7 @@ static void abort_midway(int aborter) {
   channel_t bystander = channel_between(MIB), channel = channel_between(large());
   checkpoint("connected");
   if (channel.sends) fill(channel.buffer.bytes, large(), 1);
-  void *request = post(&channel, 0, large()), *hopeless = rank == aborter ? NULL : post_anyway(&channel, large());
+  void *request = post(&channel, 0, large()), *hopeless = post_unmatched(&channel);
   if (!channel.sends) await_first_bytes(&channel, &request), tell_number(0, 0);
   else hear_number(1);
 
@@ -132,8 +133,7 @@ SCENARIO(close_with_requests, 2) {
   channel_t bystander = channel_between(MIB);
   for (int closer = 0; closer < 2; closer++) {
     channel_t channel = channel_between(MIB);
-    void *requests[2];
-    for (int i = 0; i < 2; i++) OK(try_post(&channel, 0, MIB, rank, &requests[i]));  // the tags never match
+    void *requests[] = {post_unmatched(&channel), post_unmatched(&channel)};
     barrier();
     if (rank == closer) {
       OK(channel.sends ? net_close_send(channel.comm) : net_close_recv(channel.comm));

@@ -44,6 +44,15 @@ static int try_connection(void) {
   return result;
 }
 
+// A failed trial of GPU memory does not fail init, but shows in the properties.
+static bool try_init(void) {
+  if (net_init()) return false;
+  choose_device();
+  nccl_net_properties_v12_t properties;
+  OK(net_properties(device, &properties));
+  return !option("gpu", 0) || properties.ptr_support & NCCL_PTR_CUDA;
+}
+
 // Makes the Nth libfabric call of a whole life fail, for every N. Whatever that breaks works when tried again.
 SCENARIO(sweep, 1) {
   plugin_load();
@@ -51,12 +60,12 @@ SCENARIO(sweep, 1) {
   long lives = 0, visible = 0;
   for (const char *failed = ""; failed;) {
     STRICT(strict_fail_call)(++lives);
-    if (net_init()) {
+    if (!try_init()) {
+      OK(net_finalize());
       expect_nothing_left();
-      OK(net_init());
+      CHECK(try_init(), "init does not work since call %ld, %s, failed", lives, STRICT(strict_failed_call)());
       visible++;
     }
-    choose_device();
     if (try_connection()) {
       CHECK(!try_connection(), "nothing works since call %ld, %s, failed", lives, STRICT(strict_failed_call)());
       visible++;
