@@ -258,7 +258,13 @@ func (e *Endpoint) open() error {
 	return nil
 }
 
-func (e *Endpoint) maxPacket() int { return int(min(wire.MaxPacket, e.traits.MaxMessage)) }
+func (e *Endpoint) maxPacket() int {
+	// Above its inject size, shm makes a system call for each message.
+	if e.config.NICs[0].Provider == "shm" {
+		return min(wire.MaxPacket, e.traits.InjectSize)
+	}
+	return int(min(wire.MaxPacket, e.traits.MaxMessage))
+}
 
 func random() uint64 {
 	var b [8]byte

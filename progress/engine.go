@@ -56,10 +56,12 @@ type Engine struct {
 
 	turn   sync.Mutex
 	worker Worker // guarded by turn; nil when there is none, or it has panicked
+	idle   int    // guarded by turn: turns in a row in which nothing happened
+	alarm  *alarm
 
 	wanted   atomic.Int32 // threads waiting for the turn; borrowers give way
 	called   atomic.Bool  // a caller has tried to borrow since the thread last looked
-	idle     atomic.Int32 // turns in a row in which nothing happened
+	refusals atomic.Int32 // of callers that tried
 	quitting atomic.Bool
 	ended    chan struct{}
 	waiters  waiters
@@ -68,11 +70,16 @@ type Engine struct {
 
 // Start starts a domain's thread, on the given CPUs if there are any.
 func Start(mode config.Progress, cpus []int) (*Engine, error) {
-	m, err := newMailbox(mode)
+	alarm, err := newAlarm()
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{mailbox: m, lends: mode != config.ProgressThread, ended: make(chan struct{})}
+	m, err := newMailbox(mode)
+	if err != nil {
+		alarm.close()
+		return nil, err
+	}
+	e := &Engine{mailbox: m, alarm: alarm, lends: mode != config.ProgressThread, ended: make(chan struct{})}
 	e.dispatcher = actors.NewPinned(e.wake)
 	// Callers keep connections, and so the mailbox, past the end of their domain.
 	runtime.AddCleanup(e, (*mailbox).free, m)
@@ -109,10 +116,7 @@ func (e *Engine) Post(r *Request) {
 // success. The caller holds the turn.
 func (e *Engine) Finish(r *Request, failure wire.Kind) {
 	e.handOffs.release()
-	// Swapping the waiter out first keeps every access ahead of the final store.
-	waiter := r.waiter.Swap(finishing)
-	r.state.Store(stateDone + uint32(failure))
-	if waiter != 0 && waiter != finishing {
+	if waiter := r.state.Swap(stateDone + uint32(failure)); waiter != statePending {
 		e.waiters.wake(waiter)
 	}
 }
@@ -120,7 +124,7 @@ func (e *Engine) Finish(r *Request, failure wire.Kind) {
 // Result tells whether a request has ended and, if it failed, how.
 func (e *Engine) Result(r *Request) (done bool, failure wire.Kind) {
 	state := r.state.Load()
-	if state == statePending {
+	if state == statePending || state&waiterBit != 0 {
 		return false, 0
 	}
 	e.handOffs.acquire()
@@ -129,20 +133,28 @@ func (e *Engine) Result(r *Request) (done bool, failure wire.Kind) {
 
 // Poll borrows the turn, if it is free, and tells whether anything happened.
 func (e *Engine) Poll() (busy bool) {
-	if e.lends {
-		if !e.called.Load() {
-			e.called.Store(true)
-		}
-		if e.wanted.Load() == 0 && e.turn.TryLock() {
-			busy = e.step()
-			e.turn.Unlock()
-		}
-		// A parked thread knows neither the timers nor the descriptors of this turn.
-		if e.mailbox.sleep.Load() == parked {
-			e.wake()
-		}
+	if e.lends && !e.called.Load() {
+		e.called.Store(true)
 	}
-	e.pace(busy)
+	if !e.lends || e.wanted.Load() != 0 || !e.turn.TryLock() {
+		if e.refusals.Add(1)%patience == 0 || e.crowded() {
+			e.yield()
+		}
+		return false
+	}
+	busy = e.step()
+	if e.worker != nil && e.mailbox.turns%4 == 0 {
+		e.alarm.postpone()
+	}
+	bored := e.bored(busy)
+	e.turn.Unlock()
+	// A parked thread knows neither the timers nor the descriptors of this turn.
+	if e.mailbox.sleep.Load() == parked {
+		e.wake()
+	}
+	if bored {
+		e.yield()
+	}
 	return busy
 }
 
@@ -210,7 +222,7 @@ func (e *Engine) step() (busy bool) {
 	if e.worker != nil && e.worker.Step() {
 		busy = true
 	}
-	e.mailbox.turns.Add(1)
+	e.mailbox.turns++
 	return busy
 }
 

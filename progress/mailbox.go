@@ -36,7 +36,7 @@ const (
 type mailbox struct {
 	head    atomic.Uintptr
 	_       [C.WEFT_CACHE_LINE - 8]byte
-	turns   atomic.Uint32
+	turns   uint32 // a hint to callers, which only the turn's holder writes
 	_       [C.WEFT_CACHE_LINE - 4]byte
 	sleep   atomic.Uint32
 	wakers  atomic.Uint32
@@ -69,7 +69,6 @@ func (m *mailbox) free() { C.free(unsafe.Pointer(m)) }
 // post is weft_post without the cost of a call into C.
 func (m *mailbox) post(r *Request) {
 	r.state.Store(statePending)
-	r.waiter.Store(0)
 	for {
 		head := m.head.Load()
 		if head == closedHead {

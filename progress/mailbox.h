@@ -45,7 +45,6 @@ typedef struct weft_request {
   void *owner;  // the caller's, always
   uint32_t state;
   uint32_t seen;    // the turn in which the caller last looked
-  uint32_t waiter;  // a parked goroutine, or 0
   uint32_t connection;
   uint16_t op, count;
   uint32_t looks;
@@ -65,7 +64,6 @@ static inline void weft_wake(weft_mailbox *mailbox) {
 
 static inline void weft_post(weft_mailbox *mailbox, weft_request *request) {
   request->state = WEFT_PENDING;
-  request->waiter = 0;
   request->seen = __atomic_load_n(&mailbox->turns, __ATOMIC_RELAXED) - 1;
   uintptr_t head = __atomic_load_n(&mailbox->head, __ATOMIC_RELAXED);
   do {

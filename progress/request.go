@@ -41,11 +41,10 @@ type Buffer struct {
 
 // Request is a weft_request. It lives in C memory.
 type Request struct {
-	next   *Request
-	_      uintptr // owner
-	state  atomic.Uint32
-	_      uint32 // seen
-	waiter atomic.Uint32
+	next  *Request
+	_     uintptr       // owner
+	state atomic.Uint32 // may hold a waiter while it is pending
+	_     uint32        // seen
 
 	Connection uint32
 	Op         Op

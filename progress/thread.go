@@ -9,10 +9,6 @@ import (
 )
 
 const (
-	// nap is how long the thread sleeps while callers turn, and so about how
-	// long it takes to notice that they have stopped.
-	nap = time.Millisecond
-
 	// The thread spins this long after its last work before it sleeps: briefly
 	// when it stands in for callers, longer when the work is all its own.
 	standInSpin   = 50 * time.Microsecond
@@ -47,6 +43,7 @@ func (e *Engine) run(cpus []int) {
 	e.worker = nil
 	untaken, _ := e.mailbox.close() // closing an eventfd loses nothing
 	e.refuse(untaken)
+	e.alarm.close()
 	e.turn.Unlock()
 	close(e.ended)
 }
@@ -73,12 +70,12 @@ func adjustThread(cpus []int) {
 func (t *thread) serve() {
 	now := time.Now()
 	callersTurn := t.called.Swap(false)
-	if callersTurn && !t.dispatcher.Pending() && now.Sub(t.lastTick) < shortestTick {
-		t.sleep(napping, nil, nap)
+	if t.dispatcher.Pending() || now.Sub(t.lastTick) >= shortestTick {
+		t.takeTurn()
+	} else if callersTurn || !t.turn.TryLock() { // a caller's one turn can outlast a nap
+		t.nap()
 		return
 	}
-
-	t.takeTurn()
 	busy := t.dispatcher.Pending()
 	if busy {
 		t.dispatcher.Run()
@@ -96,20 +93,30 @@ func (t *thread) serve() {
 		// From here on, a caller that takes the turn wakes the thread afterwards.
 		t.mailbox.sleep.Store(parked)
 	}
+	bored := t.bored(busy)
 	t.turn.Unlock()
 
 	switch {
 	case callersTurn:
-		t.sleep(napping, nil, nap)
+		t.nap()
 	case rest == Continue:
 		t.mailbox.sleep.Store(awake)
-		t.pace(busy)
+		if bored {
+			t.yield()
+		}
 	case rest == Doze:
 		doze := min(max(idle/8, shortestDoze), longestDoze)
 		t.sleep(parked, t.fds, doze)
 	default:
 		t.sleep(parked, t.fds, untilTick)
 	}
+}
+
+// nap sleeps until callers stop turning, or the next tick is due.
+func (t *thread) nap() {
+	t.alarm.set(firstNap)
+	t.fds = append(t.fds[:0], t.alarm.fd)
+	t.sleep(napping, t.fds, max(0, shortestTick-time.Since(t.lastTick)))
 }
 
 func (t *thread) spin() time.Duration {
@@ -166,7 +173,7 @@ func (t *thread) sleep(depth uint32, fds []int, timeout time.Duration) {
 		spec := unix.NsecToTimespec(int64(timeout))
 		limit = &spec
 	}
-	_, _ = unix.Ppoll(t.polled, limit, nil) // waking early, for any reason, is harmless
+	block(t.polled, limit) // waking early, for any reason, is harmless
 	if t.polled[0].Revents != 0 {
 		var count [8]byte
 		_, _ = unix.Read(int(t.mailbox.wakeFD), count[:])

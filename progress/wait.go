@@ -1,19 +1,29 @@
 package progress
 
 import (
-	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// waitSpin is how long a goroutine keeps turning after the last sign of life
-// before it parks. Parking and waking cost about as much.
-const waitSpin = 100 * time.Microsecond
+const (
+	// waitSpin is how long a goroutine keeps turning after the last sign of life
+	// before it parks. Parking and waking cost about as much.
+	waitSpin = 100 * time.Microsecond
+	// The only waiter of a process spins for longer. Otherwise two ranks, once one
+	// has parked, would each answer too late for the other, and both keep parking.
+	loneSpin = time.Millisecond
 
-// finishing in Request.waiter means that the request is ending or has ended.
-const finishing = math.MaxUint32
+	// breathInterval is well within the 10 ms after which Go preempts a goroutine.
+	breathInterval = 4 * time.Millisecond
+)
+
+// spinners counts the goroutines that have been turning in vain for a while.
+var spinners atomic.Int32
+
+// A pending request's state has waiterBit set while it names a parked goroutine.
+const waiterBit = 1 << 31
 
 // Pending is a posted request and the engine that it was posted to.
 type Pending struct {
@@ -25,6 +35,7 @@ type Pending struct {
 // once cancel is closed. It turns their engines for a while, and then parks.
 // Only one goroutine may wait for a request at a time.
 func Wait(cancel <-chan struct{}, requests ...Pending) int {
+	requests[0].Engine.breathe()
 	for {
 		if i, ended := spin(cancel, requests); ended {
 			return i
@@ -45,6 +56,12 @@ func firstEnded(requests []Pending) int {
 func spin(cancel <-chan struct{}, requests []Pending) (index int, ended bool) {
 	const roundsPerCheck = 32
 	var quietSince time.Time
+	counted := false
+	defer func() {
+		if counted {
+			spinners.Add(-1)
+		}
+	}()
 	for round := 1; ; round++ {
 		if i := firstEnded(requests); i >= 0 {
 			return i, true
@@ -62,24 +79,46 @@ func spin(cancel <-chan struct{}, requests []Pending) (index int, ended bool) {
 			return firstEnded(requests), true
 		default:
 		}
+		if !counted {
+			counted = true
+			spinners.Add(1)
+		}
 		if quietSince.IsZero() {
 			quietSince = time.Now()
-		} else if time.Since(quietSince) > waitSpin {
+		} else if quiet := time.Since(quietSince); quiet > loneSpin || quiet > waitSpin && spinners.Load() > 1 {
 			return -1, false
 		}
+		requests[0].Engine.breathe()
+	}
+}
+
+var epoch = time.Now()
+
+// breathe lets other goroutines run now and then. Being preempted instead costs
+// a signal, and a burst of work by Go's monitor thread.
+func (e *Engine) breathe() {
+	const turnsPerLook = 64
+	w, turns := &e.waiters, atomic.LoadUint32(&e.mailbox.turns)
+	if turns-w.lookedAt.Load() < turnsPerLook {
+		return
+	}
+	w.lookedAt.Store(turns)
+	now := time.Since(epoch)
+	if now-time.Duration(w.breathedAt.Load()) > breathInterval {
+		w.breathedAt.Store(int64(now))
+		runtime.Gosched()
 	}
 }
 
 func park(cancel <-chan struct{}, requests []Pending) {
-	id, woken := nextWaiter(), make(chan struct{}, 1)
+	id, woken := lastWaiter.Add(1)|waiterBit, make(chan struct{}, 1)
 	for _, p := range requests {
 		p.Engine.waiters.add(id, woken)
 		defer p.Engine.waiters.remove(id)
-		if !p.Request.waiter.CompareAndSwap(0, id) {
-			runtime.Gosched()
+		if !p.Request.state.CompareAndSwap(statePending, id) && p.Request.state.Load() != id {
 			return
 		}
-		defer p.Request.waiter.CompareAndSwap(id, 0)
+		defer p.Request.state.CompareAndSwap(id, statePending)
 	}
 	for _, p := range requests {
 		p.Engine.HandOver()
@@ -100,18 +139,12 @@ func (e *Engine) HandOver() {
 
 var lastWaiter atomic.Uint32
 
-func nextWaiter() uint32 {
-	for {
-		if id := lastWaiter.Add(1); id != 0 && id != finishing {
-			return id
-		}
-	}
-}
-
 // waiters are the parked goroutines of one engine. C memory cannot hold their
 // channels, so a request names its waiter by number.
 type waiters struct {
 	handedOver atomic.Bool
+	lookedAt   atomic.Uint32 // the turn in which one last read the clock
+	breathedAt atomic.Int64  // since epoch
 
 	mu       sync.Mutex
 	channels map[uint32]chan<- struct{}

@@ -157,7 +157,7 @@ func TestFlappingRailIsHeldBackLonger(t *testing.T) {
 	var previous time.Duration
 	for flap := range 5 {
 		restore := w.cutBoth(a, b, 1)
-		w.run(time.Second)
+		w.run(2 * time.Second)
 		restore()
 		clear(w.backedOff)
 		held := w.until(time.Minute, "take the rail back", func() bool { return share(a, 1, 100*time.Millisecond) > 0 })

@@ -23,6 +23,8 @@ const (
 	MaxPeers = 1 << 18
 	// MaxPacket is the largest packet, in bytes.
 	MaxPacket = 16 << 10
+	// MaxEager is the largest message that fits in a frame.
+	MaxEager = MaxPacket - headerSize - longestMessageHeader
 
 	// window is how many packets may be unacknowledged on the way to one peer.
 	window = 64

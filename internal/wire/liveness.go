@@ -88,7 +88,8 @@ func (p *Peer) probeInterval(silence time.Duration) time.Duration {
 	suspect, detour := false, false
 	for i := range p.paths {
 		path := &p.paths[i]
-		suspect = suspect || path.misses > 0 && !p.down.Has(i)
+		// A rail that is held back is watched as closely as one that has begun to miss.
+		suspect = suspect || (path.misses > 0) != p.down.Has(i)
 		detour = detour || path.port == ScoutPort
 	}
 	switch {
@@ -267,7 +268,8 @@ func (p *Peer) logSlowRequests() {
 	for _, conns := range [...]map[uint32]*Conn{p.outbound, p.inbound} {
 		for _, c := range conns {
 			if m, wait := c.oldest(); m != nil && !m.logged && wait.For >= slowRequest {
-				m.logged, first = true, wait
+				c.markLogged()
+				first = wait
 				count++
 			}
 		}
@@ -275,5 +277,15 @@ func (p *Peer) logSlowRequests() {
 	if count > 0 {
 		p.log(slog.LevelWarn, "is alive, but a %s with tag %d has waited %.0f s: %s (connections affected: %d)",
 			first.Request, first.Tag, first.For.Seconds(), first.Reason, count)
+	}
+}
+
+// markLogged covers the requests behind the oldest too. Otherwise each would be
+// logged as it came to the front, just when the wait is over.
+func (c *Conn) markLogged() {
+	for _, l := range [...]*list{&c.matched, &c.unmatched, &c.buffers, &c.peeks} {
+		for m := l.first; m != nil; m = m.next {
+			m.logged = true
+		}
 	}
 }

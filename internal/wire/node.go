@@ -161,7 +161,7 @@ type idlePeer struct {
 
 // NewNode returns a node with no peers.
 func NewNode(config Config) *Node {
-	config.EagerMax = EagerLimit(config.EagerMax, config.MaxPacket)
+	config.EagerMax = min(config.EagerMax, MaxEager)
 	n := &Node{
 		config: config, network: config.Network, observer: config.Observer,
 		incarnation: config.Random(), secret: config.Random(),
@@ -175,12 +175,6 @@ func NewNode(config Config) *Node {
 		n.rails = append(n.rails, localRail{Rail: rail, generation: 1, replacedAt: -replaceInterval})
 	}
 	return n
-}
-
-// EagerLimit returns the largest message that is copied, given the setting and
-// the largest packet.
-func EagerLimit(setting, maxPacket int) int {
-	return min(setting, maxPacket-headerSize-longestMessageHeader)
 }
 
 // Flush sends what is due. It ends every turn.

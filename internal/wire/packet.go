@@ -7,6 +7,7 @@ const (
 	framesPacket   = 0xf1 // header, then frames
 	ackPacket      = 0xf2 // header alone
 	greetingPacket = 0xf3
+	partPacket     = 0xf4 // like framesPacket, but its last frame goes on in the next
 )
 
 // header starts every packet but a greeting.

@@ -100,7 +100,7 @@ func (c *Conn) offer(m, arrival *Message) bool {
 // Credit goes back at once when so much has gathered on a connection.
 const (
 	returnBytes = peerCredit / 16
-	returnCount = maxAhead / 16
+	returnCount = maxAhead / 4
 )
 
 // claim gives a buffer its message, with the payload or without.

@@ -31,7 +31,7 @@ func (c *Conn) Send(token uint32, buffer Buffer) {
 	n, p := c.node, c.peer
 	m := n.pools.message(c)
 	m.Buffer, m.Length, m.Sized, m.request, m.since = buffer, buffer.Size, true, r, n.now
-	m.copyable = int64(m.Length) <= int64(n.config.EagerMax) && p.fitsFrame(m.Length) && !m.onDevice()
+	m.copyable = int64(m.Length) <= int64(n.config.EagerMax) && !m.onDevice()
 	n.Counters.MessagesSent++
 
 	if offer := c.offers.withTag(m.Tag); offer != nil {
@@ -70,10 +70,6 @@ func (c *Conn) hasSilent(tag uint64) bool {
 	return false
 }
 
-func (p *Peer) fitsFrame(length uint64) bool {
-	return length <= uint64(p.maxPacket-headerSize-longestMessageHeader)
-}
-
 // copied tells whether a matched message travels in a frame. Both ends decide alike.
 func (m *Message) copied() bool {
 	return m.Length == 0 || m.delivery == copyOnly || m.copyable && m.delivery != bulkOnly
@@ -82,7 +78,7 @@ func (m *Message) copied() bool {
 // transmit starts a send that has been matched with a buffer of room bytes.
 func (c *Conn) transmit(m *Message, room uint64) {
 	p := c.peer
-	if m.Length <= room && m.copied() && p.fitsFrame(m.Length) && (m.Length == 0 || !m.onDevice()) {
+	if m.Length <= room && m.copied() && m.Length <= MaxEager && (m.Length == 0 || !m.onDevice()) {
 		c.sendCopy(fillFrame, m.ID, m)
 		c.complete(nil, m)
 		return

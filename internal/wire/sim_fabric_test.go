@@ -51,6 +51,9 @@ func (h *host) SendPacket(rail int, from wire.Port, to *wire.Route, packet []byt
 		h.routes++
 	}
 	target := w.frames[to.Address]
+	if len(packet) > h.maxPacket {
+		w.fatalf("a packet of %d bytes is too large", len(packet))
+	}
 	if target == nil {
 		return errors.New("no such address")
 	}

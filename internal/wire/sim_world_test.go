@@ -205,12 +205,13 @@ func (q *eventQueue) Pop() any {
 
 // host is one node, with what an endpoint would give it.
 type host struct {
-	world  *world
-	index  int
-	name   string
-	traits traits
-	node   *wire.Node
-	mover  *transfer.Mover
+	world     *world
+	index     int
+	name      string
+	traits    traits
+	maxPacket int
+	node      *wire.Node
+	mover     *transfer.Mover
 
 	frozen, dead bool
 	lastTick     time.Duration
@@ -235,7 +236,7 @@ func (w *world) addHostAt(place int, tr traits, speeds ...uint32) *host {
 	if len(speeds) == 0 {
 		speeds = []uint32{100}
 	}
-	h := &host{world: w, index: len(w.hosts), name: fmt.Sprint("host", len(w.hosts)), traits: tr,
+	h := &host{world: w, index: len(w.hosts), name: fmt.Sprint("host", len(w.hosts)), traits: tr, maxPacket: pick(w, 700, 4096),
 		scouts: make([]bool, len(speeds)), ports: make([]*dataPort, len(speeds)), requests: map[uint32]*request{}, lastTick: w.now}
 	var rails []wire.Rail
 	for i, speed := range speeds {
@@ -246,7 +247,7 @@ func (w *world) addHostAt(place int, tr traits, speeds ...uint32) *host {
 	h.mover = transfer.New(transfer.Config{Network: h, Protocol: tr.protocol, Rails: len(rails), Depth: tr.depth, WideData: tr.wideData, TagBits: 16})
 	h.node = wire.NewNode(wire.Config{Network: h, Observer: h, NewCarrier: h.mover.NewCarrier, Random: w.rand.Uint64,
 		Host: h.name, Process: uint32(1000 + h.index), Provider: "sim", Protocol: tr.protocol, Rails: rails,
-		MaxPacket: 4096, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, PeerTimeout: peerTimeout})
+		MaxPacket: h.maxPacket, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, PeerTimeout: peerTimeout})
 	w.hosts = append(w.hosts, h)
 	return h
 }

@@ -19,9 +19,10 @@ type stream struct {
 	held     queue.Deque[heldRequest]
 	lastData uint32 // one past the latest packet with a message in it
 
-	expected uint32 // the next number to deliver
-	early    [][]byte
-	owesAck  int // packets received since the last acknowledgement
+	expected uint32   // the next number to deliver
+	early    [][]byte // whole packets
+	parts    []byte   // of a frame that is larger than a packet
+	owesAck  int      // packets received since the last acknowledgement
 
 	wasBlocked bool
 	leftAt     time.Duration // when goodbye was said
@@ -30,6 +31,8 @@ type stream struct {
 
 type packet struct {
 	bytes []byte
+	kind  uint8
+	ends  bool   // it ends a large frame, and takes no other
 	probe uint32 // the latest probe when it was sent
 }
 
@@ -61,7 +64,7 @@ func (p *Peer) reserve(size int) []byte {
 	if count := p.packets.Len(); count > 0 && !before(p.acked+uint32(count-1), p.handed) {
 		last := p.packets.At(count - 1)
 		need := len(last.bytes) + size
-		if need <= p.maxPacket {
+		if need <= p.maxPacket && !last.ends {
 			if need > cap(last.bytes) {
 				grown := append(pools.newBytes(need), last.bytes...)
 				pools.freeBytes(last.bytes)
@@ -71,16 +74,34 @@ func (p *Peer) reserve(size int) []byte {
 		}
 	}
 	bytes := pools.newBytes(max(headerSize+size, firstPacketRoom))[:headerSize]
-	p.packets.Push(packet{bytes: bytes})
+	p.packets.Push(packet{bytes: bytes, kind: framesPacket})
 	return bytes
 }
 
 func (p *Peer) commit(bytes []byte, urgency urgency) {
-	p.packets.At(p.packets.Len() - 1).bytes = bytes
+	last := p.packets.At(p.packets.Len() - 1)
+	if last.bytes = bytes; len(bytes) > p.maxPacket {
+		p.split(last)
+	}
 	p.hurry = p.hurry || bool(urgency)
 	p.activate()
 	if p.hurry || p.packets.Len()-p.sent > 1 {
 		p.markDirty()
+	}
+}
+
+// split spreads the last packet, which holds one large frame, over several.
+func (p *Peer) split(last *packet) {
+	rest := last.bytes[p.maxPacket:]
+	last.bytes, last.kind = last.bytes[:p.maxPacket], partPacket
+	for len(rest) > 0 {
+		size, kind := len(rest), uint8(framesPacket)
+		if room := p.maxPacket - headerSize; size > room {
+			size, kind = room, partPacket
+		}
+		bytes := p.node.pools.newBytes(headerSize + size)[:headerSize]
+		p.packets.Push(packet{bytes: append(bytes, rest[:size]...), kind: kind, ends: true})
+		rest = rest[size:]
 	}
 }
 
@@ -106,7 +127,7 @@ func (p *Peer) sendPackets() (blocked bool) {
 	}
 	for p.sent < min(due, window) {
 		packet, sequence := p.packets.At(p.sent), p.acked+uint32(p.sent)
-		if blocked = !p.transmit(framesPacket, sequence, packet.bytes); blocked {
+		if blocked = !p.transmit(packet.kind, sequence, packet.bytes); blocked {
 			break
 		}
 		packet.probe = p.probe
@@ -197,7 +218,7 @@ func (n *Node) Receive(packet []byte) {
 	if p == nil || p.inKey != h.key {
 		p = n.byKey[h.key]
 	}
-	if p == nil || h.version != p.version || h.kind != framesPacket && h.kind != ackPacket {
+	if p == nil || h.version != p.version || h.kind != framesPacket && h.kind != partPacket && h.kind != ackPacket {
 		n.Counters.Dropped++
 		return
 	}
@@ -206,31 +227,31 @@ func (n *Node) Receive(packet []byte) {
 		p.establish()
 	}
 	p.acknowledge(h.ack)
-	if h.kind == framesPacket {
-		p.receiveFrames(h.sequence, packet[headerSize:])
+	if h.kind != ackPacket {
+		p.receiveFrames(h.sequence, packet)
 	}
 }
 
-func (p *Peer) receiveFrames(sequence uint32, frames []byte) {
+func (p *Peer) receiveFrames(sequence uint32, packet []byte) {
 	n := p.node
 	p.activate()
 	p.heardAt = n.now
 	if ahead := sequence - p.expected; ahead != 0 {
-		p.keepEarly(ahead, frames)
+		p.keepEarly(ahead, packet)
 		return
 	}
-	p.deliver(frames)
+	p.deliver(packet)
 	for p.early != nil && p.early[p.expected%window] != nil {
-		frames, p.early[p.expected%window] = p.early[p.expected%window], nil
-		p.deliver(frames)
-		n.pools.freeBytes(frames)
+		packet, p.early[p.expected%window] = p.early[p.expected%window], nil
+		p.deliver(packet)
+		n.pools.freeBytes(packet)
 	}
 	if p.owesAck >= ackEvery {
 		p.markDirty()
 	}
 }
 
-func (p *Peer) keepEarly(ahead uint32, frames []byte) {
+func (p *Peer) keepEarly(ahead uint32, packet []byte) {
 	slot := (p.expected + ahead) % window
 	if ahead >= window || p.early != nil && p.early[slot] != nil {
 		p.node.Counters.Dropped++
@@ -240,14 +261,29 @@ func (p *Peer) keepEarly(ahead uint32, frames []byte) {
 	if p.early == nil {
 		p.early = make([][]byte, window)
 	}
-	p.early[slot] = p.node.pools.copyOf(frames)
+	p.early[slot] = p.node.pools.copyOf(packet)
 }
 
 // deliver acts on the frames of the next packet. Only the peer could have put
 // a malformed packet in that place, so the stream is beyond repair.
-func (p *Peer) deliver(frames []byte) {
+func (p *Peer) deliver(packet []byte) {
 	p.expected++
 	p.owesAck++
+	frames, pools := packet[headerSize:], &p.node.pools
+	if goesOn := packet[0] == partPacket; goesOn || p.parts != nil {
+		if p.parts == nil {
+			p.parts = pools.newBytes(MaxPacket)
+		}
+		if len(p.parts)+len(frames) > MaxPacket {
+			p.drop(p.failure(Violation, "sent a frame that is too large"))
+			return
+		}
+		if p.parts = append(p.parts, frames...); goesOn {
+			return
+		}
+		frames, p.parts = p.parts, nil
+		defer pools.freeBytes(frames)
+	}
 	f := &p.node.frame
 	for r := (reader{rest: frames}); len(r.rest) > 0 && p.gone == nil; {
 		if !f.parse(&r) || !p.dispatch(f) {
