@@ -84,6 +84,6 @@ func markdownTable(lines [][]string) string {
 }
 
 func (t table) markdown() string {
-	return fmt.Sprintf("%s\nCells: %s. From `make bench SECTIONS=%s ROUNDS=%d` on %s.\n",
-		markdownTable(t.grid("**missed**")), t.Legend, t.Section, t.Conditions.Rounds, t.Conditions)
+	return fmt.Sprintf("%s\nCells: %s. Medians of %d rounds of `make bench SECTIONS=%s` on %s.\n",
+		markdownTable(t.grid("**missed**")), t.Legend, t.Conditions.Rounds, t.Section, t.Conditions)
 }

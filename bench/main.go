@@ -61,17 +61,23 @@ func run(ctx context.Context, o options, out, progress io.Writer) error {
 		return err
 	}
 	// The rounds before a failure are still worth having.
-	rounds, failure := r.measure(ctx, jobsFor(chosen, platforms))
+	rounds, failure := r.measure(ctx, chosen, platforms)
 	if len(rounds) == 0 {
 		return failure
 	}
 	missed := 0
 	for _, s := range chosen {
-		t, err := tabulate(s, platforms, rounds)
+		var own []round
+		for i, r := range rounds {
+			if s.inRound(i) {
+				own = append(own, r)
+			}
+		}
+		t, err := tabulate(s, platforms, own)
 		if err != nil {
 			return errors.Join(failure, err)
 		}
-		t.Conditions = conditionsNow(len(rounds), o.shrink)
+		t.Conditions = conditionsNow(len(own), o.shrink)
 		t.print(out)
 		missed += t.misses()
 		if err := t.save(o); err != nil {

@@ -49,20 +49,27 @@ type (
 	round   map[job]figures
 )
 
-// jobsFor lists each job once, so that sections share a baseline. The jobs
-// of a platform stand together, so that a figure is taken close to its baseline.
-func jobsFor(chosen []section, platforms []platform) []job {
+// jobsFor lists the jobs of a round, each once, so that sections share a baseline. Those of
+// a platform stand together, so that a figure is taken close to its baseline. Every other
+// round runs backwards, so that no job always follows the same one.
+func jobsFor(chosen []section, platforms []platform, index int) []job {
 	var jobs []job
 	for _, p := range platforms {
 		for _, s := range chosen {
+			if !s.runsOn(p) || !s.inRound(index) {
+				continue
+			}
 			for _, r := range s.rows {
 				for _, from := range []source{r.figure, r.against} {
-					if j := (job{p, from.workload}); s.runsOn(p) && from != (source{}) && !slices.Contains(jobs, j) {
+					if j := (job{p, from.workload}); from != (source{}) && !slices.Contains(jobs, j) {
 						jobs = append(jobs, j)
 					}
 				}
 			}
 		}
+	}
+	if index%2 == 1 {
+		slices.Reverse(jobs)
 	}
 	return jobs
 }
@@ -95,13 +102,12 @@ func (r *runner) findPlatforms(ctx context.Context) ([]platform, error) {
 	return platforms, nil
 }
 
-// measure returns the rounds that it completed. Every other round runs backwards,
-// so that no job always follows the same one.
-func (r *runner) measure(ctx context.Context, jobs []job) ([]round, error) {
+// measure returns the rounds that it completed.
+func (r *runner) measure(ctx context.Context, chosen []section, platforms []platform) ([]round, error) {
 	var rounds []round
 	for len(rounds) < r.rounds {
 		start, this := time.Now(), round{}
-		for _, j := range jobs {
+		for _, j := range jobsFor(chosen, platforms, len(rounds)) {
 			found, err := r.runJob(ctx, j)
 			if err != nil {
 				return rounds, err
@@ -109,7 +115,6 @@ func (r *runner) measure(ctx context.Context, jobs []job) ([]round, error) {
 			this[j] = found
 		}
 		rounds = append(rounds, this)
-		slices.Reverse(jobs)
 		fmt.Fprintf(r.progress, "Round %d of %d took %.1f s.\n", len(rounds), r.rounds, time.Since(start).Seconds())
 	}
 	return rounds, nil

@@ -13,6 +13,9 @@ type section struct {
 	rows         []row
 }
 
+// inRound thins out the growth section, which takes longer than all the others together.
+func (s section) inRound(index int) bool { return s.name != growth || index%5 == 0 }
+
 // A row sets a figure against a baseline from the same round.
 type row struct {
 	label, unit     string
@@ -57,14 +60,17 @@ var sections = []section{
 	{"silent", "silent ÷ calling, then silent / calling", platform.isNewest, []row{
 		silentRow("8 B", "8B"), silentRow("4 KiB", "4KiB"), silentRow("512 KiB", "512KiB"),
 	}},
-	{"growth", "the larger case ÷ the smaller, then larger / smaller; with +, weft − floor", platform.isNewest, growthRows()},
+	{growth, "the larger case ÷ the smaller, then larger / smaller; with +, weft − floor", platform.isNewest, growthRows()},
 	{rates, "time for each message", func(p platform) bool { return p.newest && p.isShm() }, []row{
 		{label: "256 B, in a frame", unit: "µs", figure: source{workload{scenario: rates}, "small"}, score: plain},
 		{label: "16 KiB, straight into the receiver's buffer", unit: "µs", figure: source{workload{scenario: rates}, "bulk"}, score: plain},
 	}},
 }
 
-const rates = "rates"
+const (
+	growth = "growth"
+	rates  = "rates"
+)
 
 type limits struct {
 	load, latency, tail, latency64K, amongIdle, stream, manySmall, manyLarge float64
@@ -113,10 +119,10 @@ func growthRows() []row {
 		return row{label, "µs", source{w, larger}, source{w, smaller}, ratio, limit}
 	}
 	return []row{
-		within(idle, "latency, 8 B: 10,000 idle connections against 10", "latency-idle", "latency-few", same),
-		within(idle, "stream, 256 B: 10,000 idle connections against 10", "stream-idle", "stream-few", same),
-		within(idle, "latency, 8 B: 10,000 with a receive posted against 10 idle", "latency-waiting", "latency-few", same),
-		within(idle, "stream, 256 B: 10,000 with a receive posted against 10 idle", "stream-waiting", "stream-few", same),
+		within(idle, "latency, 8 B: 10,000 idle connections against 10", "latency-many-idle", "latency-few-idle", same),
+		within(idle, "stream, 256 B: 10,000 idle connections against 10", "stream-many-idle", "stream-few-idle", same),
+		within(idle, "latency, 8 B: 10,000 with a receive posted against 10", "latency-many-waiting", "latency-few-waiting", same),
+		within(idle, "stream, 256 B: 10,000 with a receive posted against 10", "stream-many-waiting", "stream-few-waiting", same),
 		within(setUp, "making a connection: one of 3,000 against 1,000", "connect-3000", "connect-1000", linear),
 		within(setUp, "making a connection: one of 10,000 against 1,000", "connect-10000", "connect-1000", linear),
 		within(setUp, "closing a connection: one of 3,000 against 1,000", "close-3000", "close-1000", linear),
@@ -129,7 +135,7 @@ func growthRows() []row {
 		{"resident memory for an idle connection", "KiB", source{idle, "memory"}, source{}, plain, 8},
 		{
 			"resident memory of a rank with one device", "MiB",
-			source{workload{scenario: "footprint"}, "resident"}, source{workload{scenario: "footprint", floor: true}, "resident"},
+			source{workload{scenario: "footprint"}, "after-traffic"}, source{workload{scenario: "footprint", floor: true}, "at-first"},
 			excess, 48,
 		},
 	}

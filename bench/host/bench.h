@@ -7,9 +7,13 @@
 // NCCL keeps this many messages in flight on a connection.
 enum { IN_FLIGHT = 8, LINKS_MAX = 32 };
 
+// Ranks work in pairs, where the even one leads: it sends first, and streams to the other.
+#define PEER (rank ^ 1)
+#define LEADS (rank % 2 == 0)
+
 // link.c: connections, and waiting on them
 
-// One connection each way between the two ranks, and a buffer registered with both.
+// One connection each way within a pair, and a buffer registered with both.
 typedef struct {
   void *send, *recv, *send_region, *recv_region;
   char *buffer;
@@ -28,9 +32,10 @@ void spin_on(void *request);
 // figures.c: what a workload reports. Every figure is a cost: lower is better.
 
 void report(const char *name, double value);  // rank 0's, as "figure NAME VALUE"
+const char *name_of(const char *format, ...) __attribute__((format(printf, 1, 2)));  // valid until the next call
 double percentile(double *samples, int count, int percent);
 double resident_bytes(void);
-double larger_of_both(double mine);  // both ranks call it
+double larger_of_both(double mine);  // both of a pair call it
 
 // traffic.c: patterns of messages, timed in microseconds
 

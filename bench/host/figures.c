@@ -1,10 +1,20 @@
 // What a workload reports.
 #include <dlfcn.h>
+#include <stdarg.h>
 
 #include "bench.h"
 
 void report(const char *name, double value) {
   if (rank == 0) printf("figure %s %.6g\n", name, value);
+}
+
+const char *name_of(const char *format, ...) {
+  static char name[64];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(name, sizeof name, format, arguments);
+  va_end(arguments);
+  return name;
 }
 
 static int by_value(const void *a, const void *b) {
@@ -28,8 +38,8 @@ double resident_bytes(void) {
 
 double larger_of_both(double mine) {
   double theirs;
-  tell(!rank, &mine, sizeof mine);
-  hear(!rank, &theirs, sizeof theirs);
+  tell(PEER, &mine, sizeof mine);
+  hear(PEER, &theirs, sizeof theirs);
   return mine > theirs ? mine : theirs;
 }
 

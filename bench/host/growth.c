@@ -3,7 +3,7 @@
 
 enum { FEW = 10, MANY = 10000, REGIONS_MAX = 100000, REGION_BYTES = 64 };
 
-// Connections from rank 0 to rank 1.
+// Connections from the leader to its peer.
 static struct crowd {
   handle_t handles[MANY];
   void *listeners[MANY], *comms[MANY], *regions[MANY], *receives[MANY];
@@ -29,21 +29,21 @@ static void settle(link_t *link) { stream(link, 1, 8, 1); }
 static void grow_to(int count) {
   int first = crowd->count;
   size_t bytes = (count - first) * sizeof(handle_t);
-  for (int i = first; rank == 1 && i < count; i++) OK(net_listen(&crowd->handles[i], &crowd->listeners[i]));
-  rank == 1 ? tell(0, crowd->handles + first, bytes) : hear(1, crowd->handles + first, bytes);
+  for (int i = first; !LEADS && i < count; i++) OK(net_listen(&crowd->handles[i], &crowd->listeners[i]));
+  LEADS ? hear(PEER, crowd->handles + first, bytes) : tell(PEER, crowd->handles + first, bytes);
   while (crowd->count < count)
     for (int i = first; i < count; i++) {
       void **comm = &crowd->comms[i];
       if (*comm) continue;
-      OK(rank == 0 ? net_connect(&crowd->handles[i], comm) : net_accept(crowd->listeners[i], comm));
-      if (*comm && rank == 1) OK(net_close_listen(crowd->listeners[i]));
+      OK(LEADS ? net_connect(&crowd->handles[i], comm) : net_accept(crowd->listeners[i], comm));
+      if (*comm && !LEADS) OK(net_close_listen(crowd->listeners[i]));
       crowd->count += *comm != NULL;
     }
 }
 
 static void shrink_to(int count) {
   for (int i = count; i < crowd->count; i++) {
-    OK(rank == 0 ? net_close_send(crowd->comms[i]) : net_close_recv(crowd->comms[i]));
+    OK(LEADS ? net_close_send(crowd->comms[i]) : net_close_recv(crowd->comms[i]));
     crowd->comms[i] = NULL;
   }
   crowd->count = count;
@@ -58,62 +58,78 @@ static void post_receives(char *bytes) {
   for (int i = 0; i < crowd->count; i++) {
     OK(net_register(crowd->comms[i], bytes + i, 1, NCCL_PTR_HOST, &crowd->regions[i]));
     link_t one = member(i);
-    if (rank == 1) crowd->receives[i] = post_recv(&one, bytes + i, 1);
+    if (!LEADS) crowd->receives[i] = post_recv(&one, bytes + i, 1);
   }
 }
 
 static void fill_receives(char *bytes) {
   for (int i = 0; i < crowd->count; i++) {
     link_t one = member(i);
-    spin_on(rank == 0 ? post_send(&one, bytes + i, 1) : crowd->receives[i]);
+    spin_on(LEADS ? post_send(&one, bytes + i, 1) : crowd->receives[i]);
     OK(net_deregister(crowd->comms[i], crowd->regions[i]));
   }
 }
+
+// Ranks 0 and 1 have many connections, and ranks 2 and 3 a few.
+#define CROWDED (rank < 2)
+#define COUNTERPART (rank ^ 2)
 
 typedef struct {
   double latency, streamed;
 } cost_t;
 
-// The stream gives a mean, so work that is done only now and then counts too.
-static cost_t cost_of_a_message(link_t *link) {
+// The other pair is stopped meanwhile, so that its timers are charged to it alone.
+static cost_t time_slice(link_t *link) {
+  freeze(COUNTERPART);
   settle(link);
-  return (cost_t){ping_pong(link, 8, amount(5000)).median, stream(link, 1, 256, amount(100000))};
+  cost_t cost = {ping_pong(link, 8, amount(1000)).median, stream(link, 1, 256, amount(20000))};
+  larger_of_both(0);  // the peer has finished too
+  thaw(COUNTERPART);
+  return cost;
 }
 
-SCENARIO(idle_connections, 2) {
+// The pairs take short turns, so that the machine's drift falls on both alike.
+// The stream gives a mean, so work that is done only now and then counts too.
+static void compare_pairs(link_t *link, const char *state) {
+  enum { SLICES = 12 };
+  double latencies[SLICES], streamed = 0;
+  barrier();
+  for (int i = 0; i < SLICES; i++) {
+    if (!CROWDED) tell_number(COUNTERPART, i);
+    hear_number(COUNTERPART);
+    cost_t cost = time_slice(link);
+    if (CROWDED) tell_number(COUNTERPART, i);
+    latencies[i] = cost.latency, streamed += cost.streamed / SLICES;
+  }
+  cost_t mine = {percentile(latencies, SLICES, 50), streamed}, few;
+  if (!CROWDED) return tell(COUNTERPART, &mine, sizeof mine);
+  hear(COUNTERPART, &few, sizeof few);
+  report(name_of("latency-many-%s", state), mine.latency);
+  report(name_of("latency-few-%s", state), few.latency);
+  report(name_of("stream-many-%s", state), mine.streamed);
+  report(name_of("stream-few-%s", state), few.streamed);
+}
+
+SCENARIO(idle_connections, 4) {
   static char bytes[MANY];
   link_t link = begin();
-  int many = FEW + amount(MANY - FEW);
+  int added = amount(MANY - FEW);
   grow_to(FEW);
-  cost_of_a_message(&link);
-  cost_t before = cost_of_a_message(&link);
-
+  stream(&link, 1, 256, amount(20000));
   double resident = resident_bytes();
-  grow_to(many);
-  cost_t idle = cost_of_a_message(&link);
-  report("memory", larger_of_both(resident_bytes() - resident) / (many - FEW) / KIB);
+  if (CROWDED) grow_to(FEW + added);
+  compare_pairs(&link, "idle");
+  report("memory", larger_of_both(resident_bytes() - resident) / added / KIB);
 
   post_receives(bytes);
-  cost_t waiting = cost_of_a_message(&link);
+  compare_pairs(&link, "waiting");
   fill_receives(bytes);
-
-  // The few are timed on both sides of the many, so that drift cancels.
-  shrink_to(FEW);
-  cost_t after = cost_of_a_message(&link);
-  report("latency-few", (before.latency + after.latency) / 2);
-  report("latency-idle", idle.latency);
-  report("latency-waiting", waiting.latency);
-  report("stream-few", (before.streamed + after.streamed) / 2);
-  report("stream-idle", idle.streamed);
-  report("stream-waiting", waiting.streamed);
   shrink_to(0);
   end(&link);
 }
 
 static void report_each(const char *what, int size, double seconds) {
-  char name[64];
-  snprintf(name, sizeof name, "%s-%d", what, size);
-  report(name, seconds / amount(size) * 1e6);
+  report(name_of("%s-%d", what, size), seconds / amount(size) * 1e6);
 }
 
 static void time_connections(link_t *link, int size) {
@@ -155,7 +171,7 @@ SCENARIO(set_up, 2) {
   time_connections(&link, 1000);
   time_connections(&link, 3000);
   time_connections(&link, MANY);
-  if (rank == 0) {
+  if (LEADS) {
     time_registrations(&link, 10000);
     time_registrations(&link, 30000);
     report("70000-registrations", time_registrations(&link, 70000));

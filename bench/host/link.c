@@ -19,8 +19,8 @@ link_t link_open(size_t size) {
   handle_t mine, theirs;
   void *listener;
   OK(net_listen(&mine, &listener));
-  tell(!rank, &mine, sizeof mine);
-  hear(!rank, &theirs, sizeof theirs);
+  tell(PEER, &mine, sizeof mine);
+  hear(PEER, &theirs, sizeof theirs);
   while (!link.send || !link.recv) {
     if (!link.send) OK(net_connect(&theirs, &link.send));
     if (!link.recv) OK(net_accept(listener, &link.recv));

@@ -48,16 +48,16 @@ SCENARIO(rates, 2) {
 }
 
 static void hear_spinning(void *request) {
-  while (!has_spoken(!rank))
+  while (!has_spoken(PEER))
     if (request) CHECK(!finished(request), "a receive completed with nothing sent");
-  hear_number(!rank);
+  hear_number(PEER);
 }
 
 // Returns, to rank 1, the time from isend until the receive is done. Once the send is done
 // rank 0 goes on testing an idle receive, or, given none, makes no call at all.
 static double deliver(link_t *link, size_t size, void *idle) {
   double sent;
-  if (rank == 0) {
+  if (LEADS) {
     hear_spinning(NULL);
     sent = now();
     memcpy(link->buffer, &sent, sizeof sent);
@@ -67,15 +67,15 @@ static double deliver(link_t *link, size_t size, void *idle) {
   }
   void *receive = post_recv(link, link->buffer, size);
   for (int i = 0; i < 4; i++) CHECK(!finished(receive), "a receive completed with nothing sent");
-  tell_number(0, 0);
+  tell_number(PEER, 0);
   spin_on(receive);
   double received = now();
-  tell_number(0, 0);
+  tell_number(PEER, 0);
   memcpy(&sent, link->buffer, sizeof sent);
   return (received - sent) * 1e6;
 }
 
-static void compare_senders(const char *calling, const char *silent, link_t *link, size_t size, void *idle) {
+static void compare_senders(const char *name, link_t *link, size_t size, void *idle) {
   enum { MOST = 1000 };
   static double times[2][MOST];
   int count = amount(MOST);
@@ -83,8 +83,8 @@ static void compare_senders(const char *calling, const char *silent, link_t *lin
     times[0][i] = deliver(link, size, idle);
     times[1][i] = deliver(link, size, NULL);
   }
-  report(calling, larger_of_both(percentile(times[0], count, 50)));
-  report(silent, larger_of_both(percentile(times[1], count, 50)));
+  report(name_of("calling-%s", name), larger_of_both(percentile(times[0], count, 50)));
+  report(name_of("silent-%s", name), larger_of_both(percentile(times[1], count, 50)));
 }
 
 // NCCL stops calling once its last request is done.
@@ -92,21 +92,24 @@ SCENARIO(silent_sender, 2) {
   enum { LARGE = 512 * KIB };
   start_plugin();
   link_t link = link_open(LARGE + 8);
-  void *idle = rank == 0 ? post_recv(&link, link.buffer + LARGE, 8) : NULL;
-  compare_senders("calling-8B", "silent-8B", &link, 8, idle);
-  compare_senders("calling-4KiB", "silent-4KiB", &link, 4 * KIB, idle);
-  compare_senders("calling-512KiB", "silent-512KiB", &link, LARGE, idle);
-  spin_on(rank == 0 ? idle : post_send(&link, link.buffer, 8));
+  void *idle = LEADS ? post_recv(&link, link.buffer + LARGE, 8) : NULL;
+  compare_senders("8B", &link, 8, idle);
+  compare_senders("4KiB", &link, 4 * KIB, idle);
+  compare_senders("512KiB", &link, LARGE, idle);
+  spin_on(LEADS ? idle : post_send(&link, link.buffer, 8));
   finish(&link, 1);
 }
 
-// What a rank holds after traffic of every kind, but for its own buffer.
+// What a rank holds, but for its own buffer. The first figure is for the floor, whose
+// streams run ahead of their receives and pile up in the provider.
 SCENARIO(footprint, 2) {
   start_plugin();
   link_t link = link_open(IN_FLIGHT * 512 * KIB);
+  stream(&link, 1, 8, 1);
+  report("at-first", larger_of_both(resident_bytes() - link.size) / MIB);
   ping_pong(&link, 8, amount(1000));
   stream(&link, 1, 4 * KIB, amount(5000));
   stream(&link, 1, 512 * KIB, amount(100));
-  report("resident", larger_of_both(resident_bytes() - link.size) / MIB);
+  report("after-traffic", larger_of_both(resident_bytes() - link.size) / MIB);
   finish(&link, 1);
 }

@@ -21,11 +21,11 @@ latency_t ping_pong(link_t *link, size_t size, int rounds) {
     int slot = i % 2;
     double start = now();
     if (i + 1 < total) receives[!slot] = post_recv(link, in[!slot], ROOM);
-    if (rank == 1) spin_beside(receives[slot], sends);
+    if (!LEADS) spin_beside(receives[slot], sends);
     if (sends[slot]) spin_on(sends[slot]);
     memcpy(out[slot], &i, sizeof i);
     sends[slot] = post_send(link, out[slot], size);
-    if (rank == 0) spin_beside(receives[slot], sends);
+    if (LEADS) spin_beside(receives[slot], sends);
     CHECK(!memcmp(in[slot], &i, sizeof i), "wrong data in round %d", i);
     times[i] = (now() - start) / 2 * 1e6;
   }
@@ -43,11 +43,11 @@ double among_idle(link_t links[LINKS_MAX], int rounds) {
   double start = now();
   for (int i = 0; i < rounds; i++) {
     void *reply = post_recv(links, links->buffer + 8, 8);
-    if (rank == 0) spin_on(post_send(links, links->buffer, 8));
+    if (LEADS) spin_on(post_send(links, links->buffer, 8));
     do {
       for (int l = 1; l < LINKS_MAX; l++) CHECK(!finished(idle[l]), "a receive completed with nothing sent");
     } while (!finished(reply));
-    if (rank == 1) spin_on(post_send(links, links->buffer, 8));
+    if (!LEADS) spin_on(post_send(links, links->buffer, 8));
   }
   double each = (now() - start) / rounds / 2 * 1e6;
   barrier();
@@ -70,7 +70,7 @@ static char *stamp_of(link_t *link, int message, size_t size) {
 
 static void post_next(link_t *link, lane_t *lane, size_t size) {
   void *data = link->buffer + lane->posted % IN_FLIGHT * size, **request = &lane->requests[lane->posted % IN_FLIGHT];
-  if (rank == 0) {
+  if (LEADS) {
     memcpy(stamp_of(link, lane->posted, size), &lane->posted, sizeof lane->posted);
     OK(net_isend(link->send, data, size, 0, link->send_region, request));
   } else {
@@ -82,14 +82,14 @@ static void post_next(link_t *link, lane_t *lane, size_t size) {
 static bool reap_oldest(link_t *link, lane_t *lane, size_t size) {
   int done, got;
   OK(net_test(lane->requests[lane->done % IN_FLIGHT], &done, &got));
-  if (done && rank == 1)
+  if (done && !LEADS)
     CHECK((size_t)got == size && !memcmp(stamp_of(link, lane->done, size), &lane->done, sizeof lane->done),
           "wrong data in message %d", lane->done);
   lane->done += done;
   return done;
 }
 
-// Rank 0 streams to rank 1. Each visits every link in turn, posts if there is room and tests the oldest.
+// Each rank visits every link in turn, posts if there is room and tests the oldest.
 double stream(link_t *links, int count, size_t size, int messages) {
   lane_t lanes[LINKS_MAX] = {0};
   double start = now();
@@ -100,6 +100,6 @@ double stream(link_t *links, int count, size_t size, int messages) {
       if (lane->done < lane->posted && reap_oldest(&links[l], lane, size)) ended += lane->done == messages;
     }
   // The reply keeps both ranks polling until the last byte is in.
-  spin_on(rank == 0 ? post_recv(links, links->buffer, 8) : post_send(links, links->buffer, 8));
+  spin_on(LEADS ? post_recv(links, links->buffer, 8) : post_send(links, links->buffer, 8));
   return (now() - start) / messages / count * 1e6;
 }
