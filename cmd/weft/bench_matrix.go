@@ -34,7 +34,7 @@ func (f benchFlags) runMatrix(ctx context.Context, out io.Writer, sizes []int) e
 	}
 	defer rt.Close()
 
-	options := linkbench.MatrixOptions{Size: 1 << 20, Duration: cmp.Or(f.duration, 50*time.Millisecond), Timeout: f.timeout}
+	options := linkbench.MatrixOptions{Size: 1 << 20, Duration: cmp.Or(f.duration, 50*time.Millisecond), Timeout: f.timeout, Tolerance: f.tolerance}
 	if len(sizes) > 0 {
 		options.Size = sizes[0]
 	}
@@ -46,7 +46,7 @@ func (f benchFlags) runMatrix(ctx context.Context, out io.Writer, sizes []int) e
 		return err
 	}
 	progress.clear()
-	if matrix.Judge(f.tolerance); *f.json {
+	if *f.json {
 		err = printJSON(out, matrix)
 	} else {
 		err = printMatrix(out, matrix)

@@ -15,8 +15,16 @@ type Suspect struct {
 	Rail int `json:"rail"`
 }
 
-// Bandwidth returns the bytes per second of the link's slower direction.
-func (l Link) Bandwidth() float64 { return min(l.Forward, l.Backward) }
+// bandwidth returns the bytes per second of the link's slower direction.
+func (l Link) bandwidth() float64 { return min(l.Forward, l.Backward) }
+
+// keepBest takes in a second measurement, and leaves the link to be judged again.
+func (l *Link) keepBest(again Link) {
+	if again.State == Sound {
+		l.State, l.LatencyMicros = Sound, min(l.LatencyMicros, again.LatencyMicros)
+		l.Forward, l.Backward = max(l.Forward, again.Forward), max(l.Backward, again.Backward)
+	}
+}
 
 // Typical returns the bandwidth and latency that a quarter of the live links
 // better. A median would be a bad link's as soon as one host of three or four is bad.
@@ -24,7 +32,7 @@ func (m *Matrix) Typical() (bandwidth, latency float64) {
 	var bandwidths, latencies []float64
 	for _, l := range m.Links {
 		if l.State != Dead {
-			bandwidths, latencies = append(bandwidths, l.Bandwidth()), append(latencies, l.LatencyMicros)
+			bandwidths, latencies = append(bandwidths, l.bandwidth()), append(latencies, l.LatencyMicros)
 		}
 	}
 	if len(bandwidths) == 0 {
@@ -36,15 +44,15 @@ func (m *Matrix) Typical() (bandwidth, latency float64) {
 	return bandwidths[len(bandwidths)-1-quarter], latencies[quarter]
 }
 
-// Judge marks the links whose bandwidth is worse than is typical by a factor, or
+// judge marks the links whose bandwidth is worse than is typical by a factor, or
 // whose latency is by its square, as that grows with each switch. It then names the suspects.
-func (m *Matrix) Judge(tolerance float64) {
+func (m *Matrix) judge(tolerance float64) {
 	bandwidth, latency := m.Typical()
 	bad, badOnRail := make(map[Suspect]int), make(map[int]int)
 	rails := 0
 	for i := range m.Links {
 		l := &m.Links[i]
-		if l.State == Sound && (l.Bandwidth()*tolerance < bandwidth || l.LatencyMicros > latency*tolerance*tolerance) {
+		if l.State == Sound && (l.bandwidth()*tolerance < bandwidth || l.LatencyMicros > latency*tolerance*tolerance) {
 			l.State = Slow
 		}
 		if rails = max(rails, l.Rail+1); l.State != Sound {

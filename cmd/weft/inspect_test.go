@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/collective"
+	"github.com/weft/weft/internal/inspect"
+	"github.com/weft/weft/internal/jobtest"
+)
+
+const roleVariable = "WEFT_TEST_ROLE"
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// playRank runs until it is killed, or for as long as a test may last.
+func playRank(role string) {
+	ctx, cancel := context.WithTimeout(context.Background(), jobtest.Patience)
+	defer cancel()
+	if role == "stuck" {
+		stickADomain(ctx)
+		return
+	}
+	// In a ring, every rank waits for the one before, but rank 1 is elsewhere.
+	group := must(collective.Join(ctx, must(weft.Open(ctx))))
+	next, previous, token := (group.Rank()+1)%group.Size(), (group.Rank()+group.Size()-1)%group.Size(), []int32{0}
+	must(0, collective.Exchange(ctx, group, next, []int32{1}, previous, token))
+	if fmt.Println("ready"); group.Rank() != 1 {
+		_ = collective.Recv(ctx, group, previous, token)
+	}
+	<-ctx.Done()
+}
+
+// trap is a log whose next line, once it is set, holds up whoever writes it.
+type trap struct{ set atomic.Bool }
+
+func (t *trap) Write(line []byte) (int, error) {
+	if t.set.Load() {
+		fmt.Println("ready")
+		time.Sleep(jobtest.Patience)
+	}
+	return len(line), nil
+}
+
+func stickADomain(ctx context.Context) {
+	var log trap
+	rt := must(weft.Open(ctx, weft.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))
+	listener := must(rt.Listen(ctx, "127.0.0.1:0"))
+	near, far := must(rt.Dial(ctx, listener.Addr().String(), weft.OnDevice(0))), must(listener.Accept(ctx))
+	log.set.Store(true)
+	far.StartSend(0, make([]byte, 1<<20))
+	_ = near.Close() // the domain logs that the send has failed
+	<-ctx.Done()
+}
+
+// eventually repeats a command until it prints a text, since ranks say that they are ready just before they wait.
+func eventually(t *testing.T, env []string, line, text string) {
+	t.Helper()
+	for deadline := time.Now().Add(jobtest.Patience / 4); ; {
+		if output := command(t, env, line, 0); strings.Contains(output, text) {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("weft %s printed no %q:\n%s", line, text, output)
+		}
+	}
+}
+
+func TestInspectFindsTheHoldup(t *testing.T) {
+	dir := t.TempDir()
+	env := []string{"WEFT_INSPECT_DIR=" + dir, "WEFT_PEER_TIMEOUT=0"}
+	command(t, env, "inspect", statusFailed, "no process runs weft")
+	command(t, env, "inspect --all --json", statusFailed, `{"processes":[],"holdups":[]}`)
+	ranks := jobtest.StartJob(t, 4, append(env, roleVariable+"=ring"))
+	for _, rank := range ranks {
+		rank.Await("ready")
+	}
+	host, pid := must(os.Hostname()), func(rank int) int { return ranks[rank].Process.Pid }
+	culprit := fmt.Sprintf("Holdup: rank 1 (%s, process %d), with 3 others waiting", host, pid(1))
+
+	eventually(t, env, "inspect --all --older-than 0", culprit)
+	command(t, env, "inspect", statusUsage, "several processes", "rank 3")
+	command(t, env, "inspect 1", statusFailed, "process 1 does not run weft")
+	t.Log(command(t, env, fmt.Sprint("inspect --older-than 0 ", pid(2)), 0, "rank 2", "provider shm", "domain ", "rail shm",
+		fmt.Sprintf("peer %s, process %d", host, pid(1)), "the peer has not posted its send", "No report covers it"))
+
+	var files []string
+	for rank := range ranks {
+		files = append(files, filepath.Join(dir, fmt.Sprint(rank, ".json")))
+		must(0, os.WriteFile(files[rank], []byte(command(t, env, fmt.Sprint("inspect --json ", pid(rank)), 0)), 0o600))
+	}
+	t.Log(command(t, nil, "inspect --older-than 0 "+strings.Join(append(files, files[0]), " "), 0, culprit, "has not posted its part"))
+
+	must(0, ranks[1].Process.Signal(syscall.SIGSTOP))
+	command(t, env, "inspect --all --older-than 0", statusFailed, culprit, "It does not answer")
+
+	ranks[1].Kill()
+	report := decode[inspect.Report](t, command(t, env, "inspect --all --json", 0))
+	if stale := must(filepath.Glob(dir + "/*/*_rank1_*")); len(report.Processes) != 3 || stale != nil {
+		t.Errorf("after a rank was killed: %d processes, and its sockets %v", len(report.Processes), stale)
+	}
+}
+
+func TestInspectAnswersWhenADomainIsStuck(t *testing.T) {
+	env := []string{"WEFT_INSPECT_DIR=" + t.TempDir()}
+	jobtest.Start(t, append(env, roleVariable+"=stuck")).Await("ready")
+	t.Log(command(t, env, "inspect", 0, "STUCK", "rail lo", "One of its domains is stuck"))
+}
+
+func TestInspectTellsContainersApart(t *testing.T) {
+	env := []string{"WEFT_INSPECT_DIR=" + t.TempDir()}
+	// Both are process 1, and the second has the folder to itself.
+	for _, prepare := range []string{"", `mount -t tmpfs none "$WEFT_INSPECT_DIR";`} {
+		jobtest.StartCommand(t, env, "unshare", "--map-current-user", "--keep-caps", "--mount", "--pid", "--fork", "--kill-child",
+			"sh", "-ec", prepare+`exec "$0" bench --listen 127.0.0.1:0`, os.Args[0]).Await("Listening")
+	}
+	all := decode[inspect.Report](t, command(t, env, "inspect --all --json", 0)).Processes
+	if len(all) != 2 || all[0].PID != 1 || all[1].PID != 1 || all[0].OuterPID == all[1].OuterPID {
+		t.Fatalf("got %+v", all)
+	}
+	for _, p := range all {
+		command(t, env, fmt.Sprint("inspect --json ", p.OuterPID), 0, p.Instance)
+	}
+}
+
+func TestInspectKeepsReportsText(t *testing.T) {
+	const hostile = `\u001b]0;x\u0007\n%s\t`
+	file := filepath.Join(t.TempDir(), "report.json")
+	must(0, os.WriteFile(file, []byte(strings.ReplaceAll(`{"processes": [{"instance": "a", "host": "X", "error": "X"},
+		{"instance": "b", "host": "X", "runtimes": [{"provider": "X", "devices": [{"name": "X", "domains": [{"rails": [{"nic": "X"}],
+		"peers": [{"host": "X"}], "connections": [{"error": "X", "oldest": {"reason": "X", "seconds": 5}}], "events": [{"text": "X"}]}]}]}]}]}`,
+		"X", hostile)), 0o600))
+	for _, flags := range []string{"", "--verbose", "--json"} {
+		if output := command(t, nil, "inspect "+flags+" "+file, 0, `\n%s\t`); strings.ContainsAny(output, "\x1b\a\t") {
+			t.Errorf("a control character got through: %q", output)
+		}
+	}
+}
+
+func TestARuntimeStartsThoughItCannotListen(t *testing.T) {
+	t.Setenv("WEFT_INSPECT_DIR", filepath.Join(t.TempDir(), "absent"))
+	t.Setenv("WEFT_METRICS", "192.0.2.1:9400") // no host has this address, so binding fails
+	var log strings.Builder
+	must(0, must(weft.Open(t.Context(), weft.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))).Close())
+	for _, text := range []string{"will not see this process", "no metrics are served"} {
+		if !strings.Contains(log.String(), text) {
+			t.Errorf("no %q in:\n%s", text, &log)
+		}
+	}
+}
