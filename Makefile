@@ -1,7 +1,11 @@
 # make build        the plugin, its core and the command, in $(BUILD)
 # make demo         two processes exchange checked data, then abort a transfer midway
+# make install      into $(DESTDIR)$(PREFIX); REPLACE_OFI=1 takes aws-ofi-nccl's names too
+# make uninstall    takes that back
+# make dist         a relocatable archive for glibc 2.28, in $(DIST); ARCH=arm64 cross-builds
 # make test         every test that needs no virtual machine
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
+# make test-dist    builds both architectures' archives, and runs this one's
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
 # make bench-page   writes the results of make bench into docs/performance.md
@@ -9,6 +13,11 @@
 
 BUILD  ?= build
 GO     ?= go
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+DIST   ?= dist
+ARCH   = $(shell $(GO) env GOHOSTARCH)
 CFLAGS ?= -O2 -g
 GOLANGCI_LINT_VERSION := 2.12.2
 
@@ -30,6 +39,7 @@ CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreem
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
 .PHONY: build plugin host test-programs demo test test-verbs soak lint clean build-packages test-packages always
+.PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
 build: plugin $(COMMAND)
@@ -63,6 +73,15 @@ test-programs: plugin host
 	ln -sf ../$(notdir $(CORE)) $(BUILD)/asan/
 	echo $(BUILD_ID) >$(BUILD)/build-id
 
+install: build
+	scripts/install $(if $(filter 1 yes true on,$(REPLACE_OFI)),--replace-ofi) $(BUILD) '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)'
+
+uninstall:
+	scripts/install --remove '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)'
+
+dist:
+	+scripts/dist $(ARCH) $(VERSION) $(BUILD)/dist-$(ARCH) $(DIST)
+
 demo: plugin host
 	@FI_TCP_IFACE=lo FI_NET_IFACE=lo $(HOST) $(PLUGIN) demo
 
@@ -72,6 +91,9 @@ test: test-packages
 test-verbs: test-packages
 	@scripts/need-packages verbs
 	$(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+
+test-dist: test-packages
+	scripts/with-libfabrics $(GO) test -count=1 -timeout 30m -v -run '^TestDist$$' ./tests/install -dist
 
 soak: test-packages
 	$(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
