@@ -5,6 +5,7 @@
 #ifndef WEFT_FABRIC_CALLS_H
 #define WEFT_FABRIC_CALLS_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/uio.h>
@@ -63,6 +64,7 @@ struct weft_cq_batch {
 // taken a failed operation off the queue into batch->failure.
 static inline ssize_t weft_cq_read(uintptr_t queue, struct weft_cq_batch *batch) {
 	struct fid_cq *cq = (struct fid_cq *)queue;
+	errno = 0; // see abandonedSockets
 	ssize_t n = fi_cq_read(cq, batch->entries, WEFT_CQ_BATCH);
 	if (n != -FI_EAVAIL)
 		return n;

@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"bytes"
+	"net/netip"
 	"os"
 	"strconv"
 
@@ -27,7 +28,27 @@ func (e *Endpoint) acceptedSockets() []acceptedSocket {
 	if !ok || !e.nic.TCP() || e.cq.fd < 0 {
 		return nil
 	}
-	return socketsOnPort(e.cq.fd, int(listener.Port()))
+	return append(socketsOnPort(e.cq.fd, int(listener.Port())), abandonedSockets(listener)...)
+}
+
+// abandonedSockets finds those that have left the epoll set too. Before 2.2 that
+// happens when a dialler hangs up without a word while errno holds an old EAGAIN.
+func abandonedSockets(listener netip.AddrPort) []acceptedSocket {
+	var found []acceptedSocket
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name()) // every name there is a number
+		local, err := unix.Getsockname(fd)
+		if err != nil || portOf(local) != int(listener.Port()) || ipOf(local) != listener.Addr() {
+			continue
+		}
+		hungUp := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+		_, _ = unix.Poll(hungUp, 0) // a failure sets no event
+		if inode, ok := socketInode(fd); ok && hungUp[0].Revents&unix.POLLRDHUP != 0 {
+			found = append(found, acceptedSocket{fd, inode, -1})
+		}
+	}
+	return found
 }
 
 // socketsOnPort searches an epoll set, and the sets within it. The kernel allows no cycles.
@@ -66,6 +87,17 @@ func portOf(address unix.Sockaddr) int {
 		return a.Port
 	default:
 		return -1
+	}
+}
+
+func ipOf(address unix.Sockaddr) netip.Addr {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrFrom4(a.Addr)
+	case *unix.SockaddrInet6:
+		return netip.AddrFrom16(a.Addr)
+	default:
+		return netip.Addr{}
 	}
 }
 

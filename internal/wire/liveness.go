@@ -13,6 +13,7 @@ import (
 type liveness struct {
 	rail          int    // carries the frames
 	probe         uint32 // the number of the latest
+	echoed        uint32 // the latest that came back, on any rail
 	probedAt      time.Duration
 	lastAnswer    time.Duration
 	heardAt       time.Duration // the latest packet that asks for an answer
@@ -167,7 +168,10 @@ func (p *Peer) onEcho(rail int, echoes [2]uint32) {
 	}
 	if echo != path.answered {
 		path.answered, path.fresh, path.asking, path.lastError = echo, true, false, nil
-		p.lastAnswer = p.node.now
+		// A mended rail can deliver old echoes long after their sender has frozen.
+		if p.echoed == 0 || before(p.echoed, echo) {
+			p.echoed, p.lastAnswer = echo, p.node.now
+		}
 	} else if port == path.port || port == ScoutPort {
 		return
 	}

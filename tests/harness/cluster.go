@@ -44,7 +44,6 @@ const switchRules = `table bridge faults {
 func NewCluster(t testing.TB, machines, rails int) *Cluster {
 	t.Helper()
 	c := &Cluster{Rails: rails, hub: NewMachine(t)}
-	c.nft(switchRules)
 	var wiring []string
 	for rail := range rails {
 		wiring = append(wiring, fmt.Sprintf("link add bridge%d up type bridge", rail))
@@ -58,19 +57,26 @@ func NewCluster(t testing.TB, machines, rails int) *Cluster {
 		}
 	}
 	c.hub.IP("%s", strings.Join(wiring, "\n"))
+	c.nft(switchRules) // some kernels ignore rules that are older than the bridge
 	for n, m := range c.Machines {
 		for rail := range rails {
 			m.IP("address add %s/24 dev %s\nlink set %[2]s up", c.Address(n, rail), Rail(rail))
 		}
 	}
-	for n, m := range c.Machines {
+	for n := range machines {
 		for rail := range rails {
-			Eventually(t, Rail(rail)+" is up", func() bool {
-				return m.link(Rail(rail)).Operstate == "UP" && c.hub.link(port(n, rail)).Operstate == "UP"
-			})
+			c.AwaitLink(n, rail)
 		}
 	}
 	return c
+}
+
+// AwaitLink waits until the kernel says that a link is running. Before that,
+// libfabric passes over it.
+func (c *Cluster) AwaitLink(machine, rail int) {
+	Eventually(c.hub.t, Rail(rail)+" is up", func() bool {
+		return c.Machines[machine].link(Rail(rail)).Operstate == "UP" && c.hub.link(port(machine, rail)).Operstate == "UP"
+	})
 }
 
 // Address returns a machine's IP address on a rail.
@@ -114,11 +120,15 @@ func (c *Cluster) Cut(how Cut, machine int, rails ...int) (mend func()) {
 	return func() { set("up", "delete") }
 }
 
-// CutAfter lets so many more IP packets cross a rail, and drops the rest.
-func (c *Cluster) CutAfter(packets, rail int) (mend func()) {
-	c.nft(fmt.Sprintf("add rule bridge faults fuse iifname { %q, %q } ether type ip numgen inc mod 1000000000 >= %d drop",
+// CutAfter lets so many more IP packets cross a rail between the first two
+// machines, and drops the rest. Mending it tells whether it dropped any.
+func (c *Cluster) CutAfter(packets, rail int) (mend func() bool) {
+	c.nft(fmt.Sprintf("add rule bridge faults fuse iifname { %q, %q } ether type ip numgen inc mod 1000000000 >= %d counter drop",
 		port(0, rail), port(1, rail), packets))
-	return func() { c.nft("flush chain bridge faults fuse") }
+	return func() bool {
+		defer c.nft("flush chain bridge faults fuse")
+		return !strings.Contains(c.nft("list chain bridge faults fuse"), "counter packets 0 ")
+	}
 }
 
 // Reset resets a machine's TCP connections on a rail, and returns their number.
@@ -141,10 +151,10 @@ func (c *Cluster) Throttle(megabits int) {
 	c.hub.Output(tc)
 }
 
-func (c *Cluster) nft(script string) {
+func (c *Cluster) nft(script string) string {
 	nft := exec.Command(Tool("nft"), "--file", "-")
 	nft.Stdin = strings.NewReader(script + "\n")
-	c.hub.Output(nft)
+	return string(c.hub.Output(nft))
 }
 
 // Within runs f on a thread that is in the machine's network.
@@ -161,7 +171,7 @@ func (m *Machine) Within(f func() error) error {
 // that talks to that rank itself. Start it with [Machine.Start].
 func (s Setup) Command(scenario string) *exec.Cmd {
 	arguments := Job{Scenario: scenario, Setup: s}.arguments()
-	cmd := exec.Command(arguments[0], arguments[1:]...)
+	cmd := exec.Command(arguments[0], append(arguments[1:], "rank=0")...)
 	cmd.Env = append(plainEnvironment(), s.Env...)
 	cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	return cmd

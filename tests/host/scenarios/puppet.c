@@ -1,4 +1,4 @@
-// A rank that a test steers line by line, so that ranks can come and go while others run on.
+// A rank that a test steers through descriptor 3, so that ranks can come and go while others run on.
 //
 //   command            what follows
 //   listen ID          "handle ID TIME HEX", and "open ID TIME" once it has accepted
@@ -6,20 +6,22 @@
 //   allow ID COUNT     "moved ID TIME" for each message, up to COUNT in all
 //   close ID           "closed ID TIME"; with requests pending, this is NCCL's abort
 //   weigh ID           "weight ID TIME BYTES": the heaps
-//   reopen ID          "reopened ID TIME", after an unload that left nothing
+//   reopen ID          "ready ID TIME", after an unload that left nothing; the first load says so too
 //
 // A connection that fails says "failed ID TIME RESULT" once all its requests have ended. Both ends
-// use the same ID, which seeds the messages. The end of the input unloads the plugin.
+// use the same ID, which seeds the messages. The end of the input unloads the plugin. While it has
+// work, it says "starved 0 TIME NANOSECONDS" now and then: how long it has waited for a core in all.
 //
 // Options: hostname=NAME, largest=BYTES of a message, pace=MILLISECONDS between sends.
-#include <dirent.h>
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 
 #include "../host.h"
 
 // Most slots rest at any time, so that a late byte finds one that is not the plugin's.
-enum { ENDS_MAX = 256, SLOTS = 12, IN_FLIGHT = 4, RETIRED = 16, SWEEP_MS = 5 };
+enum { ENDS_MAX = 256, SLOTS = 12, IN_FLIGHT = 4, RETIRED = 16, SWEEP_MS = 10, DESCRIPTORS_MAX = 4096 };
 
 typedef struct {
   long id;  // 0: free
@@ -110,6 +112,16 @@ static int establish(end_t *e) {
   return NCCL_SUCCESS;
 }
 
+static void report_starvation(void) {
+  static double next;
+  if (now() < next) return;
+  next = now() + 0.25;
+  long nanoseconds;
+  FILE *statistics = fopen("/proc/thread-self/schedstat", "r");  // not every kernel has it
+  if (statistics && fscanf(statistics, "%*d %ld", &nanoseconds) == 1) printf("starved 0 %.6f %ld\n", now(), nanoseconds);
+  if (statistics) fclose(statistics);
+}
+
 // Tells whether any connection has work left. Without, this rank stays out of the plugin.
 static bool sweep(void) {
   bool busy = false;
@@ -119,6 +131,7 @@ static bool sweep(void) {
     if (result) note_failure(e, result);
     busy = true;
   }
+  if (busy) report_starvation();
   return busy;
 }
 
@@ -176,17 +189,20 @@ static void obey(const char *line) {
   else if (!strcmp(verb, "allow")) find(id)->allowed = atol(argument);
   else if (!strcmp(verb, "close")) close_end(find(id));
   else if (!strcmp(verb, "weigh")) printf("weight %ld %.6f %zu\n", id, now(), memory_in_use());
-  else if (!strcmp(verb, "reopen")) close_everything(), plugin_open(), report("reopened", id);
+  else if (!strcmp(verb, "reopen")) close_everything(), plugin_open(), report("ready", id);
   else FAIL("not a command: %s", line);
 }
 
-static int count_descriptors(void) {
-  int count = 0;
-  DIR *folder = opendir("/proc/self/fd");
-  CHECK(folder, "cannot list descriptors: %m");
-  while (readdir(folder)) count++;
-  closedir(folder);
-  return count;
+static bool is_open(int fd) { return fcntl(fd, F_GETFD) >= 0; }
+
+static _Noreturn void fail_for_leak(int fd) {
+  char path[32], target[64] = "";
+  snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+  CHECK(readlink(path, target, sizeof target - 1) > 0, "descriptor %d leaked", fd);
+  struct sockaddr_in local = {0}, remote = {0};
+  getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local});
+  getpeername(fd, (struct sockaddr *)&remote, &(socklen_t){sizeof remote});
+  FAIL("descriptor %d leaked: %s, ports %d to %d", fd, target, ntohs(local.sin_port), ntohs(remote.sin_port));
 }
 
 SCENARIO(puppet, 1) {
@@ -194,19 +210,25 @@ SCENARIO(puppet, 1) {
   if (hostname) CHECK(!unshare(CLONE_NEWUTS) && !sethostname(hostname, strlen(hostname)), "name this host: %m");
   largest = option("largest", 256 * KIB);
   pace = option("pace", 30) / 1e3;
-  setvbuf(stdin, NULL, _IONBF, 0);  // so that poll sees every command
-  allow_warnings();                 // the test judges them
+  FILE *commands = fdopen(3, "r");
+  CHECK(commands, "this scenario takes its commands from descriptor 3: %m");
+  setvbuf(commands, NULL, _IONBF, 0);  // so that poll sees every one
+  allow_warnings();                    // the test judges them
 
   // Go and libfabric keep a few descriptors from their first use on.
   plugin_open();
+  OK(net_listen(&(handle_t){0}, &(void *){NULL}));
   plugin_close();
-  int descriptors = count_descriptors();
+  bool was_open[DESCRIPTORS_MAX];
+  for (int fd = 0; fd < DESCRIPTORS_MAX; fd++) was_open[fd] = is_open(fd);
   plugin_open();
+  report("ready", 0);
   for (char line[512];;) {
-    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, sweep() ? SWEEP_MS : -1) <= 0) continue;
-    if (!fgets(line, sizeof line, stdin)) break;
+    if (poll(&(struct pollfd){.fd = fileno(commands), .events = POLLIN}, 1, sweep() ? SWEEP_MS : -1) <= 0) continue;
+    if (!fgets(line, sizeof line, commands)) break;
     obey(line);
   }
   close_everything();
-  CHECK(count_descriptors() == descriptors, "%d descriptors leaked", count_descriptors() - descriptors);
+  for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
+    if (is_open(fd) && !was_open[fd]) fail_for_leak(fd);
 }

@@ -1,0 +1,249 @@
+package chaos
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weft/weft/tests/harness"
+)
+
+// A puppet is a process that runs tests/host/scenarios/puppet.c. It checks every
+// byte itself, and on leaving that nothing leaked; it fails the test by exiting.
+type puppet struct {
+	t        *testing.T
+	host     string
+	cmd      *exec.Cmd
+	commands *os.File
+	killed   atomic.Bool
+	exited   chan struct{}
+
+	mu     sync.Mutex
+	events map[subject][]event
+	log    []event // all else that it printed
+}
+
+type subject struct {
+	kind string
+	id   int64
+}
+
+type event struct {
+	at   moment
+	text string
+}
+
+var lastID atomic.Int64
+
+// startPuppet starts a process on a machine. It is killed when the test ends, if it has not left.
+func startPuppet(t *testing.T, c *harness.Cluster, machine int, setup harness.Setup) *puppet {
+	t.Helper()
+	p := &puppet{t: t, host: fmt.Sprint("node", machine), exited: make(chan struct{}), events: make(map[subject][]event)}
+	p.cmd = c.Setup().With(setup).Command("puppet verbose=1 hostname=" + p.host)
+	if err := p.start(c.Machines[machine]); err != nil {
+		t.Fatalf("start %s: %v", p.cmd, err)
+	}
+	t.Cleanup(func() {
+		p.kill()
+		p.commands.Close()
+		if t.Failed() {
+			t.Logf("%s printed:\n%s", p, p.transcript())
+		}
+	})
+	return p
+}
+
+func (p *puppet) start(on *harness.Machine) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	p.commands, p.cmd.ExtraFiles = ours, []*os.File{theirs}
+	checkpoints, err := p.cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	output, err := p.cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	p.cmd.Stderr = p.cmd.Stdout
+	if err := on.Start(p.cmd); err != nil {
+		return err
+	}
+	go p.follow(output, checkpoints)
+	return nil
+}
+
+func (p *puppet) follow(output io.Reader, checkpoints io.Writer) {
+	defer close(p.exited)
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "@") {
+			_, _ = checkpoints.Write([]byte{'\n'}) // Wait reports a process that has died
+		} else {
+			p.note(lines.Text())
+		}
+	}
+	err := p.cmd.Wait()
+	status := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	if err != nil && (!p.killed.Load() || status.Signal() != syscall.SIGKILL) {
+		p.t.Errorf("%s: %v", p, err)
+	}
+}
+
+func (p *puppet) note(line string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var about subject
+	var seconds float64
+	var text string
+	if n, _ := fmt.Sscan(line, &about.kind, &about.id, &seconds, &text); n < 3 || about.kind == "rank" {
+		p.log = append(p.log, event{now(), line})
+		return
+	}
+	p.events[about] = append(p.events[about], event{moment(seconds * float64(time.Second)), text})
+}
+
+func (p *puppet) String() string { return fmt.Sprintf("%s (process %d)", p.host, p.pid()) }
+
+func (p *puppet) pid() int { return p.cmd.Process.Pid }
+
+func (p *puppet) tell(verb string, id int64, argument string) {
+	_, _ = fmt.Fprintln(p.commands, verb, id, argument) // Wait reports a process that has died
+}
+
+// said returns the events so far of one kind about one connection.
+func (p *puppet) said(kind string, id int64) []event {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clip(p.events[subject{kind, id}])
+}
+
+func (p *puppet) awaitEvent(kind string, id int64) event {
+	p.t.Helper()
+	await(p.t, fmt.Sprintf("%s says %q of %d", p, kind, id), func() bool { return p.said(kind, id) != nil || p.gone() })
+	if p.said(kind, id) == nil {
+		p.t.Fatalf("%s is gone", p)
+	}
+	return p.said(kind, id)[0]
+}
+
+func (p *puppet) gone() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *puppet) signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) } // it may have exited
+
+func (p *puppet) kill() {
+	p.killed.Store(true)
+	p.signal(syscall.SIGKILL)
+	<-p.exited
+}
+
+// leave has processes close everything and check for leaks, and waits for them.
+func leave(puppets ...*puppet) {
+	for _, p := range puppets {
+		p.commands.Close()
+	}
+	for _, p := range puppets {
+		p.t.Helper()
+		await(p.t, p.String()+" has left", p.gone)
+	}
+}
+
+// reopen unloads and loads the plugin, after which it is a stranger to its peers.
+func reopen(puppets ...*puppet) {
+	id := lastID.Add(1)
+	for _, p := range puppets {
+		p.tell("reopen", id, "")
+	}
+	for _, p := range puppets {
+		p.awaitEvent("ready", id)
+	}
+}
+
+func (p *puppet) heapBytes() int {
+	id := lastID.Add(1)
+	p.tell("weigh", id, "")
+	bytes, _ := strconv.Atoi(p.awaitEvent("weight", id).text)
+	return bytes
+}
+
+// starved returns about how long processes were ready to run but had no core, within
+// a period. No promise covers that time, so it is added to each limit.
+func starved(period gap, puppets ...*puppet) (total time.Duration) {
+	for _, p := range puppets {
+		var first, last int64
+		for _, sample := range p.said("starved", 0) {
+			last, _ = strconv.ParseInt(sample.text, 10, 64)
+			if sample.at <= period.from || first == 0 {
+				first = last
+			}
+			if sample.at >= period.to {
+				break
+			}
+		}
+		total += time.Duration(last - first)
+	}
+	return total
+}
+
+func (p *puppet) descriptors() int {
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.pid()))
+	if err != nil {
+		p.t.Error(err)
+	}
+	return len(open)
+}
+
+// bytesSent returns how much the process's machine has sent on a rail.
+func (p *puppet) bytesSent(rail int) float64 {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", p.pid()))
+	_, row, found := strings.Cut(string(table), harness.Rail(rail)+":")
+	if !found {
+		p.t.Fatalf("no counters for %s: %v", harness.Rail(rail), err)
+	}
+	const sentColumn = 8
+	bytes, _ := strconv.ParseFloat(strings.Fields(row)[sentColumn], 64)
+	return bytes
+}
+
+func (p *puppet) warnings() (warnings []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, line := range p.log {
+		if _, text, found := strings.Cut(line.text, " WARN "); found {
+			warnings = append(warnings, text)
+		}
+	}
+	return warnings
+}
+
+// transcript returns the log, without the events that a warning repeats.
+func (p *puppet) transcript() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var text strings.Builder
+	for _, line := range p.log {
+		if !strings.Contains(line.text, " s earlier: ") {
+			fmt.Fprintf(&text, "%.3f %s\n", line.at.Seconds(), strings.TrimPrefix(line.text, "rank 0 "))
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,158 @@
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// The rows of a report.
+const (
+	hangs       = "Hangs"
+	wrongBytes  = "Processes that saw a wrong or late byte"
+	leaks       = "Processes that leaked"
+	falseAlarms = "Connections that failed without cause"
+	messages    = "Messages checked"
+	connections = "Connections"
+
+	detectKill   = "Time to detect a killed rank"
+	detectFreeze = "Time to detect a frozen rank"
+	stallCut     = "Longest stall after a cut"
+	stallReset   = "Longest stall after a reset"
+	stallOthers  = "Longest stall of a connection between ranks with no fault"
+)
+
+var (
+	kinds = []faultKind{cutRail, resetRail, pauseRank, abortRank, killRank, freezeRank}
+
+	// What the C host says before it exits.
+	complaints = map[string]*regexp.Regexp{
+		wrongBytes: regexp.MustCompile(`FAILED.*(wrong near byte|was written|size gave)`),
+		leaks:      regexp.MustCompile(`FAILED.*(leaked|ledger|are left)`),
+	}
+)
+
+// A report sums up the jobs of one protocol.
+type report struct {
+	mu     sync.Mutex
+	counts map[string]int
+	times  map[string][]time.Duration
+}
+
+func newReport() *report {
+	return &report{counts: make(map[string]int), times: make(map[string][]time.Duration)}
+}
+
+func (r *report) count(row string, n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts[row] += n
+}
+
+func (r *report) time(row string, d time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.times[row] = append(r.times[row], d)
+}
+
+// add takes in a job that has ended.
+func (r *report) add(j *job) {
+	for _, it := range j.history {
+		r.count(string(it.kind), 1)
+	}
+	for _, l := range j.lives {
+		for row, complaint := range complaints {
+			r.count(row, len(complaint.FindAllString(l.transcript(), 1)))
+		}
+	}
+	stalls := make(map[*incident]time.Duration)
+	for _, s := range j.spells {
+		r.count(connections, 1)
+		r.count(messages, s.receiver.moved())
+		r.addDetection(j, s)
+		var undisturbed time.Duration
+		for _, g := range s.receiver.gaps(s.period, 0) {
+			switch it := j.blame(s, g); {
+			case it == nil:
+				undisturbed = max(undisturbed, g.length())
+			case it.kind != pauseRank:
+				stalls[it] = max(stalls[it], g.length())
+				if g.length() >= longestStall {
+					j.t.Logf("%.3f %s stalled for %.2f s after %s", g.from.Seconds(), s.link, g.length().Seconds(), it.fault)
+				}
+			}
+		}
+		r.time(stallOthers, undisturbed)
+	}
+	for it, stall := range stalls {
+		r.time(map[faultKind]string{cutRail: stallCut, resetRail: stallReset}[it.kind], stall)
+	}
+}
+
+// addDetection leaves out the time for which the rank that had to notice was paused.
+func (r *report) addDetection(j *job, s spell) {
+	if s.told == nil || s.cause.kind == abortRank {
+		return
+	}
+	wait := gap{s.cause.from, s.toldAt}
+	took := wait.length()
+	for _, it := range j.history {
+		if it.kind == pauseRank && it.rank == s.told.rank {
+			took -= max(0, overlap(it.gap, wait))
+		}
+	}
+	r.time(map[faultKind]string{killRank: detectKill, freezeRank: detectFreeze}[s.cause.kind], took)
+	if took > peerTimeout+starved(wait, s.told.puppet) {
+		j.t.Errorf("%.3f %s failed only after %v", s.toldAt.Seconds(), s.link, took)
+	}
+}
+
+func overlap(a, b gap) time.Duration { return min(a.to, b.to) - max(a.from, b.from) }
+
+// blame returns the fault at either end that explains a gap: any pause, or else
+// the latest cut or reset.
+func (j *job) blame(s spell, g gap) (latest *incident) {
+	// A broken connection shows only when the next large message needs it.
+	const aftermath = 500 * time.Millisecond
+	for _, it := range j.history {
+		if it.rank != s.from.rank && it.rank != s.to.rank || overlap(gap{it.from, it.to + aftermath}, g) < 0 {
+			continue
+		}
+		if it.kind == pauseRank {
+			return it
+		}
+		if (it.kind == cutRail || it.kind == resetRail) && (latest == nil || it.from > latest.from) {
+			latest = it
+		}
+	}
+	return latest
+}
+
+// tabulate writes a Markdown table.
+func tabulate(rdma, sendrecv *report) string {
+	var table strings.Builder
+	table.WriteString("| | `rdma` | `sendrecv` |\n|---|--:|--:|\n")
+	for _, kind := range kinds {
+		fmt.Fprintf(&table, "| Faults: %s | %d | %d |\n", kind, rdma.counts[string(kind)], sendrecv.counts[string(kind)])
+	}
+	for _, row := range slices.Concat([]string{connections, messages, hangs, falseAlarms}, slices.Sorted(maps.Keys(complaints))) {
+		fmt.Fprintf(&table, "| %s | %d | %d |\n", row, rdma.counts[row], sendrecv.counts[row])
+	}
+	for _, row := range []string{detectKill, detectFreeze, stallCut, stallReset, stallOthers} {
+		fmt.Fprintf(&table, "| %s | %s | %s |\n", row, spread(rdma.times[row]), spread(sendrecv.times[row]))
+	}
+	return table.String() + "\nTimes are in seconds: median / 95th percentile / maximum."
+}
+
+func spread(times []time.Duration) string {
+	if len(times) == 0 {
+		return "none"
+	}
+	slices.Sort(times)
+	at := func(percent int) float64 { return times[(len(times)*percent+99)/100-1].Seconds() }
+	return fmt.Sprintf("%.2f / %.2f / %.2f", at(50), at(95), at(100))
+}
