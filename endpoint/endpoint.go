@@ -33,6 +33,7 @@ type Config struct {
 	Settings     config.Settings // with the protocol chosen
 	NICs         []*fabric.NIC   // one for each rail
 	DeviceMemory bool
+	Attentive    bool // callers keep turning while any request is pending
 	Transient    bool // the endpoint ends with its last user
 	Log          *slog.Logger
 }
@@ -252,7 +253,7 @@ func (e *Endpoint) open() error {
 		Host: host, Process: uint32(os.Getpid()), Provider: e.config.NICs[0].Provider, Protocol: protocol, Rails: rails,
 		MaxPacket: maxPacket, MaxPiece: uint32(min(transfer.MaxPiece, maxPiece)),
 		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory,
-		Scouts: e.traits.Connected, PeerTimeout: settings.PeerTimeout,
+		Attentive: e.config.Attentive, Scouts: e.traits.Connected, PeerTimeout: settings.PeerTimeout,
 	})
 	e.snapshot(false)
 	return nil

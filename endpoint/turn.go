@@ -29,12 +29,12 @@ const (
 
 func (p *polling) heat() { p.sinceData = 0 }
 
-func (p *polling) dataDue(expecting bool) bool {
+func (p *polling) dataDue(expecting, answering bool) bool {
 	p.skipped++
 	if p.sinceData < hotTurns {
 		p.sinceData++
 	}
-	if p.skipped < idleEvery && (!expecting || p.sinceData == hotTurns && p.skipped < expectingEvery) {
+	if p.skipped < idleEvery && (!expecting || p.sinceData == hotTurns && (answering || p.skipped < expectingEvery)) {
 		return false
 	}
 	p.skipped = 0
@@ -44,12 +44,12 @@ func (p *polling) dataDue(expecting bool) bool {
 func (p *polling) pollNext() { p.skipped = idleEvery }
 
 func (w worker) Step() (busy bool) {
-	w.node.Flush() // what was just submitted waits for no poll
+	w.node.StartTurn() // what was just submitted waits for no poll
 	// Frames come first: one may say that a piece must not be trusted.
 	for _, r := range w.rails {
 		busy = w.pollFrames(r) || busy
 	}
-	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0) {
+	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0, busy) {
 		for _, r := range w.rails {
 			busy = w.pollData(r) || busy
 		}

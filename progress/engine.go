@@ -57,7 +57,6 @@ type Engine struct {
 	turn   sync.Mutex
 	worker Worker // guarded by turn; nil when there is none, or it has panicked
 	idle   int    // guarded by turn: turns in a row in which nothing happened
-	alarm  *alarm
 
 	wanted   atomic.Int32 // threads waiting for the turn; borrowers give way
 	called   atomic.Bool  // a caller has tried to borrow since the thread last looked
@@ -70,16 +69,11 @@ type Engine struct {
 
 // Start starts a domain's thread, on the given CPUs if there are any.
 func Start(mode config.Progress, cpus []int) (*Engine, error) {
-	alarm, err := newAlarm()
-	if err != nil {
-		return nil, err
-	}
 	m, err := newMailbox(mode)
 	if err != nil {
-		alarm.close()
 		return nil, err
 	}
-	e := &Engine{mailbox: m, alarm: alarm, lends: mode != config.ProgressThread, ended: make(chan struct{})}
+	e := &Engine{mailbox: m, lends: mode != config.ProgressThread, ended: make(chan struct{})}
 	e.dispatcher = actors.NewPinned(e.wake)
 	// Callers keep connections, and so the mailbox, past the end of their domain.
 	runtime.AddCleanup(e, (*mailbox).free, m)
@@ -143,9 +137,6 @@ func (e *Engine) Poll() (busy bool) {
 		return false
 	}
 	busy = e.step()
-	if e.worker != nil && e.mailbox.turns%4 == 0 {
-		e.alarm.postpone()
-	}
 	bored := e.bored(busy)
 	e.turn.Unlock()
 	// A parked thread knows neither the timers nor the descriptors of this turn.

@@ -9,6 +9,16 @@ import (
 )
 
 const (
+	// nap is how long the thread sleeps while callers turn, and so about how long
+	// it takes to notice that they have stopped.
+	nap = time.Millisecond
+	// Each waking interrupts a caller, and a timer of its own can cost tens of
+	// microseconds in a VM. After steadyNaps in a row, naps get enough slack to
+	// end with the kernel's tick, which interrupts the caller anyway.
+	steadyNaps  = 4
+	steadySlack = 4 * time.Millisecond
+	usualSlack  = 50 * time.Microsecond
+
 	// The thread spins this long after its last work before it sleeps: briefly
 	// when it stands in for callers, longer when the work is all its own.
 	standInSpin   = 50 * time.Microsecond
@@ -26,6 +36,7 @@ type thread struct {
 	*Engine
 	lastTick time.Time
 	lastBusy time.Time
+	naps     int // in a row
 	fds      []int
 	polled   []unix.PollFd
 }
@@ -43,15 +54,13 @@ func (e *Engine) run(cpus []int) {
 	e.worker = nil
 	untaken, _ := e.mailbox.close() // closing an eventfd loses nothing
 	e.refuse(untaken)
-	e.alarm.close()
 	e.turn.Unlock()
 	close(e.ended)
 }
 
 // adjustThread does what it can: a container may forbid any of it.
 func adjustThread(cpus []int) {
-	// Naps are as exact as the kernel's default makes them, whatever slack was inherited.
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
+	setSlack(usualSlack)
 	var allowed, near unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {
 		return
@@ -66,6 +75,8 @@ func adjustThread(cpus []int) {
 	}
 }
 
+func setSlack(slack time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) }
+
 // serve does one round of the thread's work, and sleeps if there is no more.
 func (t *thread) serve() {
 	now := time.Now()
@@ -75,6 +86,9 @@ func (t *thread) serve() {
 	} else if callersTurn || !t.turn.TryLock() { // a caller's one turn can outlast a nap
 		t.nap()
 		return
+	}
+	if !callersTurn {
+		t.takeOver()
 	}
 	busy := t.dispatcher.Pending()
 	if busy {
@@ -112,11 +126,18 @@ func (t *thread) serve() {
 	}
 }
 
-// nap sleeps until callers stop turning, or the next tick is due.
 func (t *thread) nap() {
-	t.alarm.set(firstNap)
-	t.fds = append(t.fds[:0], t.alarm.fd)
-	t.sleep(napping, t.fds, max(0, shortestTick-time.Since(t.lastTick)))
+	if t.naps++; t.naps == steadyNaps {
+		setSlack(steadySlack)
+	}
+	t.sleep(napping, nil, nap)
+}
+
+func (t *thread) takeOver() {
+	if t.naps >= steadyNaps {
+		setSlack(usualSlack)
+	}
+	t.naps = 0
 }
 
 func (t *thread) spin() time.Duration {

@@ -35,6 +35,7 @@ type machine struct {
 	log               *slog.Logger
 	host              *topology.Host
 	library, provider string
+	forNCCL           bool
 	physical          int // devices
 	driver            *gpu.Driver
 	abilities         map[*fabric.NIC]domain.Abilities
@@ -64,7 +65,8 @@ func Query(s config.Settings) fabric.Query {
 }
 
 func survey(o Options) (*machine, []Device, error) {
-	m := &machine{settings: o.Settings, log: o.Log, host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
+	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL,
+		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
@@ -205,7 +207,8 @@ func (m *machine) announce(found fabric.Discovery, protocolReason string, device
 
 func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
 	return domain.Config{
-		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil, Transient: forOneThread, Log: m.log},
-		CPUs:   d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
+		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
+			Attentive: m.forNCCL, Transient: forOneThread, Log: m.log},
+		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
 	}
 }

@@ -97,8 +97,12 @@ func (p *Peer) Arrived(m *Message) {
 		// The sender may have given up its buffer while the pieces were read from it.
 		return
 	}
-	p.commit(order.AppendUint32(appendStart(p.reserve(9), receivedFrame, c.id), m.ID), urgent)
-	m.request.needsFrame = true
+	p.commit(order.AppendUint32(appendStart(p.reserve(9), receivedFrame, c.id), m.ID), lazy)
+	n := p.node
+	if !p.acking {
+		p.acking, n.acking = true, append(n.acking, p)
+	}
+	m.request.needsFrame = !n.config.Attentive || n.requests == 1
 	c.filled(m)
 }
 

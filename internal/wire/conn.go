@@ -180,9 +180,14 @@ func (c *Conn) end() {
 	}
 }
 
+func (c *Conn) countRequest() {
+	c.peer.pending++
+	c.node.requests++
+}
+
 // begin counts a request, or fails it.
 func (c *Conn) begin(token uint32, outbound bool, buffers []Buffer) *request {
-	c.peer.pending++
+	c.countRequest()
 	if cause := c.refusal(outbound, buffers); cause != "" && c.err == nil {
 		c.Abort(BadArgument, cause)
 	}
@@ -232,6 +237,7 @@ func (c *Conn) completePart(r *request) {
 
 func (c *Conn) finish(token uint32, err *Error) {
 	c.peer.pending--
+	c.node.requests--
 	if err != nil {
 		c.node.report(err)
 	}

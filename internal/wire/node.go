@@ -101,6 +101,9 @@ type Config struct {
 	// DeviceMemory says that a receive may be out of the CPU's reach, so that
 	// no message can be sent here ahead of its receive.
 	DeviceMemory bool
+	// Attentive says that callers keep turning while any request is pending, as
+	// NCCL does. An acknowledgement can then wait a turn, for frames to ride with.
+	Attentive bool
 	// Scouts says that the provider's connections can back off or wedge.
 	Scouts      bool
 	PeerTimeout time.Duration // 0: never
@@ -135,6 +138,8 @@ type Node struct {
 	byKey      map[uint64]*Peer
 	lastHeard  *Peer
 	dirty      []*Peer // have something to send
+	acking     []*Peer // have an acknowledgement that waits for the next turn
+	requests   int     // pending
 	active     []*Peer // have a timer running
 	idle       queue.Deque[idlePeer]
 	lastSerial uint32
@@ -177,8 +182,25 @@ func NewNode(config Config) *Node {
 	return n
 }
 
+// StartTurn sends what has been submitted, and what has waited for that.
+func (n *Node) StartTurn() {
+	n.hurryAcks()
+	n.Flush()
+}
+
+func (n *Node) hurryAcks() {
+	for i, p := range n.acking {
+		p.hurry, p.acking, n.acking[i] = true, false, nil
+		p.markDirty()
+	}
+	n.acking = n.acking[:0]
+}
+
 // Flush sends what is due. It ends every turn.
 func (n *Node) Flush() {
+	if n.requests == 0 {
+		n.hurryAcks() // the caller may never turn again
+	}
 	blocked := 0
 	// Flushing a peer can dirty others, so the length is read afresh.
 	for i := 0; i < len(n.dirty); i++ {
@@ -195,7 +217,7 @@ func (n *Node) Flush() {
 }
 
 // Blocked tells whether Flush has something left to try again in the next turn.
-func (n *Node) Blocked() bool { return len(n.dirty) > 0 }
+func (n *Node) Blocked() bool { return len(n.dirty)+len(n.acking) > 0 }
 
 // Tick runs the timers. Only here are endpoints opened and closed.
 func (n *Node) Tick(elapsed time.Duration) {

@@ -4,7 +4,7 @@ package wire
 // buffer only once it knows that the message fits. If it does not, the request
 // reports the message's size and tag, and the message stays queued.
 func (c *Conn) Peek(token uint32, buffer Buffer, anyTag bool) {
-	c.peer.pending++
+	c.countRequest()
 	if cause := c.refusal(false, []Buffer{buffer}); cause != "" && c.err == nil {
 		c.Abort(BadArgument, cause)
 	}

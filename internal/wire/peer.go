@@ -41,10 +41,10 @@ type Peer struct {
 	credit         int // left to send ahead
 	granted, spent int // the peer's credit here
 
-	dirty, active bool // on the node's lists
-	blockedTicks  int
-	queuedIdle    bool
-	restingSince  time.Duration
+	dirty, active, acking bool // on the node's lists
+	blockedTicks          int
+	queuedIdle            bool
+	restingSince          time.Duration
 }
 
 // eagerRetryTicks is for how many ticks a send that the network refuses is

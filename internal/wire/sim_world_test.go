@@ -247,7 +247,7 @@ func (w *world) addHostAt(place int, tr traits, speeds ...uint32) *host {
 	h.mover = transfer.New(transfer.Config{Network: h, Protocol: tr.protocol, Rails: len(rails), Depth: tr.depth, WideData: tr.wideData, TagBits: 16})
 	h.node = wire.NewNode(wire.Config{Network: h, Observer: h, NewCarrier: h.mover.NewCarrier, Random: w.rand.Uint64,
 		Host: h.name, Process: uint32(1000 + h.index), Provider: "sim", Protocol: tr.protocol, Rails: rails,
-		MaxPacket: h.maxPacket, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, PeerTimeout: peerTimeout})
+		MaxPacket: h.maxPacket, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, Attentive: w.chance(0.5), PeerTimeout: peerTimeout})
 	w.hosts = append(w.hosts, h)
 	return h
 }
@@ -258,7 +258,7 @@ func (h *host) turn() {
 	if !h.running() {
 		return
 	}
-	h.node.Flush()
+	h.node.StartTurn()
 	inbox := h.inbox
 	h.inbox = nil
 	for _, packet := range inbox {
