@@ -90,13 +90,13 @@ test: test-packages
 
 test-verbs: test-packages
 	@scripts/need-packages verbs
-	$(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+	scripts/with-libfabrics $(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
 
 test-dist: test-packages
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 30m -v -run '^TestDist$$' ./tests/install -dist
 
 soak: test-packages
-	$(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
+	scripts/with-libfabrics $(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
 
 .PHONY: bench bench-page bench-programs
 ROUNDS ?= 25

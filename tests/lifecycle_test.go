@@ -3,6 +3,8 @@ package tests
 import (
 	"flag"
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,16 +48,27 @@ func TestGoodGuest(t *testing.T) {
 	t.Run("own thread", func(t *testing.T) { run(t, harness.Env("WEFT_PROGRESS=thread"), "both_ways one_core=1") })
 }
 
-// TCP may tear any write, so NCCL must stay off the protocols that poll inside the data.
+// Where a write may tear, as on TCP, NCCL must stay off the protocols that poll inside the data.
 func TestKeepsNCCLOffLL(t *testing.T) {
 	expectIn(t, harness.Job{Scenario: "environment"}.Run(t), "NCCL_PROTO=simple\n")
 	expectIn(t, harness.Job{Scenario: "environment", Setup: harness.Env("NCCL_PROTO=LL128")}.Run(t), "NCCL_PROTO=LL128\n", "WARN")
+	ordered := harness.Strict("efa").With(harness.GPU)
+	expectIn(t, harness.Job{Scenario: "environment", Setup: ordered}.Run(t), "NCCL_PROTO=(unset)\n")
+	unordered := ordered.With(harness.Env("STRICT_LACKS=order-128"))
+	expectIn(t, harness.Job{Scenario: "environment", Setup: unordered}.Run(t), "NCCL_PROTO=simple\n")
 }
 
 func TestSoak(t *testing.T) {
-	setups := map[string]harness.Setup{"rdma": harness.RDMA, "sendrecv, thread scope": harness.SendRecv.With(harness.ThreadScope, harness.Options("seed=2"))}
-	each(t, setups, func(t *testing.T, setup harness.Setup) {
+	soak := func(t *testing.T, setup harness.Setup) {
+		t.Parallel()
 		timeout := time.Minute + time.Duration(*cycles)*time.Second
-		t.Log(harness.Job{Scenario: fmt.Sprint("soak cycles=", *cycles), Setup: setup, Timeout: timeout}.Run(t))
+		output := harness.Job{Scenario: fmt.Sprint("soak cycles=", *cycles), Setup: setup, Timeout: timeout}.Run(t)
+		t.Log(strings.Join(regexp.MustCompile(`(?m)^.*resident$`).FindAllString(output, -1), "\n"))
+	}
+	// libfabric 1.17 loses about 600 bytes for each TCP endpoint and each connection that it accepts.
+	t.Run("system libfabric", func(t *testing.T) { soak(t, harness.Options("libfabric_leak=6000")) })
+	t.Run("2.6", func(t *testing.T) { soak(t, harness.Libfabric(t, "2.6").With(harness.Options("seed=2"))) })
+	t.Run("2.6, sendrecv, thread scope", func(t *testing.T) {
+		soak(t, harness.Libfabric(t, "2.6").With(harness.SendRecv, harness.ThreadScope, harness.Options("seed=3")))
 	})
 }

@@ -21,13 +21,37 @@ func TestStrictProfiles(t *testing.T) {
 }
 
 func TestGPUMemory(t *testing.T) {
-	all := slices.Concat(suite, []string{"properties"})
-	t.Run("efa", func(t *testing.T) { run(t, harness.Strict("efa").With(harness.GPU, brief), all...) })
-	t.Run("cxi", func(t *testing.T) { run(t, harness.Strict("cxi").With(harness.GPU, brief), all...) })
+	t.Run("efa", func(t *testing.T) { run(t, harness.Strict("efa").With(harness.GPU, brief), suite...) })
+	t.Run("cxi", func(t *testing.T) { run(t, harness.Strict("cxi").With(harness.GPU, brief), suite...) })
 	t.Run("DMA-BUF", func(t *testing.T) {
 		dmaBuf := harness.GPU.With(harness.Options("dmabuf=1"), brief)
 		each(t, map[string]harness.Setup{"efa-direct": harness.Strict("efa-direct"), "cxi": harness.Strict("cxi")}, func(t *testing.T, profile harness.Setup) {
-			run(t, profile.With(dmaBuf), slices.Concat(essentials, []string{"properties", "flush"})...)
+			run(t, profile.With(dmaBuf), slices.Concat(essentials, []string{"flush"})...)
 		})
 	})
+}
+
+// Pointer types are the bits 1 for host memory, 2 for GPU addresses and 4 for DMA-BUFs.
+func TestPropertiesClaimOnlyWhatWorks(t *testing.T) {
+	efa := harness.Strict("efa").With(harness.GPU)
+	for name, c := range map[string]struct {
+		setup harness.Setup
+		want  string
+	}{
+		"tcp":               {harness.Setup{}, "pointers=1 global=1"},
+		"tcp with a GPU":    {harness.Faults().With(harness.GPU), "pointers=1 global=1"},
+		"no cache":          {harness.Env("OFI_NCCL_MR_CACHE_DISABLE=1"), "pointers=1 global=0"},
+		"efa without a GPU": {harness.Strict("efa"), "pointers=1 global=1"},
+		"efa":               {efa, "pointers=7 global=1"},
+		"no DMA-BUF":        {efa.With(harness.Env("STRICT_LACKS=dmabuf")), "pointers=3 global=1"},
+		"DMA-BUF off":       {efa.With(harness.Env("OFI_NCCL_DISABLE_DMABUF=1")), "pointers=3 global=1"},
+		"only DMA-BUF":      {efa.With(harness.Env("STRICT_LACKS=peer-memory")), "pointers=5 global=1"},
+		"needs CUDA calls":  {efa.With(harness.Env("STRICT_LACKS=cuda-free-path")), "pointers=1 global=1"},
+		"cxi":               {harness.Strict("cxi").With(harness.GPU), "pointers=7 global=0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expectIn(t, harness.Job{Scenario: "properties", Setup: c.setup}.Run(t), c.want)
+		})
+	}
 }

@@ -1,7 +1,7 @@
 package tests
 
 import (
-	"encoding/json"
+	"bytes"
 	"flag"
 	"os"
 	"os/exec"
@@ -34,57 +34,59 @@ func TestVerbs(t *testing.T) {
 	}
 }
 
+// Before libfabric 2.6, ofi_rxm can crash when a queue pair closes just as a
+// message arrives on it (see docs/providers.md), which aborts make likely. So
+// those run on 2.6, and the system's libfabric has only the quiet cases.
 func onSoftRoCE(t *testing.T) {
-	emulated := harness.Env("FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "WEFT_PEER_TIMEOUT=60s").
-		With(harness.Options("slow=10", "shrink=8"))
-	both := []string{"sizes", "groups depth=8", "abort_receiver_midway frozen=1", "abort_repeatedly"}
-	for _, c := range []struct {
-		name      string
-		setup     harness.Setup
-		scenarios []string
-	}{
-		{"rdma", harness.RDMA, slices.Concat(both, []string{
-			"to_self", "ends_by_finalize connected=1", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
-			"abort_posted_receives", "abort_sender_midway",
-		})},
-		{"sendrecv", harness.SendRecv, both},
-		{"two rails", harness.Options("fuse=2"), []string{"both_ways"}},
-	} {
-		for _, scenario := range c.scenarios {
-			t.Run(c.name+"/"+scenario, func(t *testing.T) { countQueuePairs(t, scenario, emulated.With(c.setup)) })
+	emulated := harness.Options("slow=10", "shrink=8").With(harness.Env(
+		"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "WEFT_PEER_TIMEOUT=30s",
+		"WEFT_INSPECT_DIR="+os.TempDir(), // the VM's shared /tmp cannot hold sockets
+	))
+	runAll := func(t *testing.T, name string, setup harness.Setup, scenarios ...string) {
+		for _, scenario := range scenarios {
+			t.Run(name+"/"+scenario, func(t *testing.T) { countQueuePairs(t, scenario, emulated.With(setup)) })
 		}
 	}
+	runAll(t, "system", harness.RDMA, "sizes", "ends_by_unload connected=1 abi=10")
+	t.Run("2.6", func(t *testing.T) {
+		newer := harness.Libfabric(t, "2.6")
+		both := []string{"sizes", "groups depth=8", "abort_receiver_midway frozen=1", "abort_repeatedly"}
+		runAll(t, "rdma", newer.With(harness.RDMA), slices.Concat(both, []string{
+			"to_self", "ends_by_finalize connected=1", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
+			"abort_posted_receives", "abort_sender_midway",
+		})...)
+		runAll(t, "sendrecv", newer.With(harness.SendRecv), both...)
+		runAll(t, "two rails", newer.With(harness.Options("fuse=2")), "both_ways")
+	})
 }
 
 // countQueuePairs asks the kernel while the ranks are alive, since their exit would free everything.
 func countQueuePairs(t *testing.T, scenario string, setup harness.Setup) {
-	var seen, checked atomic.Int64
+	vm := harness.ThisMachine(t)
+	before := queuePairs(t, vm)
+	var connected, finished atomic.Int64
+	var counted atomic.Bool
 	harness.Job{
-		Scenario: scenario, Setup: setup, Machines: []*harness.Machine{harness.ThisMachine(t)}, Timeout: 3 * time.Minute,
+		Scenario: scenario, Setup: setup, Machines: []*harness.Machine{vm}, Timeout: 2 * time.Minute,
 		At: map[string]func(*harness.Rank){
-			"connected": func(r *harness.Rank) { seen.Add(queuePairs(t, r)) },
+			"connected": func(*harness.Rank) { connected.Add(int64(queuePairs(t, vm) - before)) },
 			"nothing-left": func(r *harness.Rank) {
-				checked.Add(1)
-				if left := queuePairs(t, r); left != 0 {
-					t.Errorf("rank %d still has %d queue pairs", r.Number, left)
+				if finished.Add(1) < int64(len(r.Peers)) {
+					harness.Eventually(t, "every rank has finished", counted.Load)
+					return
 				}
+				if after := queuePairs(t, vm); after != before {
+					t.Errorf("the kernel had %d queue pairs, and now has %d", before, after)
+				}
+				counted.Store(true)
 			},
 		},
 	}.Run(t)
-	if seen.Load() == 0 || checked.Load() == 0 {
-		t.Errorf("saw %d queue pairs while connected, and counted %d times afterwards", seen.Load(), checked.Load())
+	if connected.Load() == 0 || !counted.Load() {
+		t.Errorf("saw %d queue pairs while connected; counted them afterwards: %v", connected.Load(), counted.Load())
 	}
 }
 
-func queuePairs(t *testing.T, r *harness.Rank) (count int64) {
-	var pairs []struct{ PID int }
-	if err := json.Unmarshal(r.Machine.Output(exec.Command(harness.Tool("rdma"), "-j", "resource", "show", "qp")), &pairs); err != nil {
-		t.Error(err)
-	}
-	for _, pair := range pairs {
-		if pair.PID == r.PID() {
-			count++
-		}
-	}
-	return count
+func queuePairs(t *testing.T, vm *harness.Machine) int {
+	return bytes.Count(vm.Output(exec.Command(harness.Tool("rdma"), "resource", "show", "qp")), []byte("type RC"))
 }

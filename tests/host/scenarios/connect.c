@@ -21,14 +21,13 @@ SCENARIO(properties, 1) {
     CHECK(p->max_p2p_bytes >= 1 << 30 && p->max_p2p_bytes <= 1ul << 40, "maxP2pBytes is %zu", p->max_p2p_bytes);
     CHECK(p->v_props.ndevs == 1 && p->v_props.devs[0] == d, "device %d is not its own only member", d);
     EXPECT(p->max_coll_bytes == p->max_p2p_bytes, true);
-    EXPECT(p->ptr_support & ~NCCL_PTR_DMABUF, NCCL_PTR_HOST | (option("gpu", 0) ? NCCL_PTR_CUDA : 0));
-    if (option("dmabuf", 0) || !option("gpu", 0)) EXPECT(!!(p->ptr_support & NCCL_PTR_DMABUF), option("dmabuf", 0));
+    EXPECT(p->ptr_support & ~(NCCL_PTR_CUDA | NCCL_PTR_DMABUF), NCCL_PTR_HOST);
     EXPECT(p->port, 1);
     EXPECT(p->max_recvs, GROUP);
     EXPECT(p->max_multi_request_size, 1);
     EXPECT(p->force_flush | p->net_device_type | p->net_device_version, 0);
     EXPECT(p->rail_id & p->plane_id, NCCL_NET_ID_UNDEF);
-    printf("device %s speed=%d global=%d\n", p->name, p->speed, p->reg_is_global);
+    printf("device %s pointers=%d global=%d\n", p->name, p->ptr_support, p->reg_is_global);
   }
 }
 

@@ -178,17 +178,16 @@ SCENARIO(signals, 1) {
   expect_handlers();
 }
 
-// Prints a variable as NCCL would read it after init. The environment that other threads may be reading must stay.
+// Prints NCCL_PROTO as NCCL would read it after init. The environment that other threads may be reading must stay.
 SCENARIO(environment, 1) {
-  const char *name = text_option("show", "NCCL_PROTO");
   allow_warnings();
-  setenv("WEFT_PROTOCOL", "sendrecv", true);  // as Python does, after the process has started
+  setenv("WEFT_PROTOCOL", "rdma", true);  // as Python does, after the process has started
   char **before = environ, *first = environ[0];
   size_t count = 0;
   while (environ[count]) count++;
   plugin_open();
   CHECK(before[0] == first && !before[count], "the old environment was changed");
-  CHECK(was_logged("sendrecv"), "a variable set after the start was missed");
-  printf("%s=%s\n", name, getenv(name) ? getenv(name) : "(unset)");
+  CHECK(was_logged("rdma (as set)"), "a variable set after the start was missed");
+  printf("NCCL_PROTO=%s\n", getenv("NCCL_PROTO") ? getenv("NCCL_PROTO") : "(unset)");
   plugin_close();
 }

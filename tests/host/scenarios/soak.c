@@ -76,6 +76,7 @@ SCENARIO(soak, 2) {
   EXPECT(after.other_descriptors, before.other_descriptors);
   // Go keeps the threads that its busiest moment needed.
   CHECK(after.threads <= before.threads + 12, "threads grew from %ld to %ld", before.threads, after.threads);
-  CHECK(after.heap <= before.heap + 512 * KIB, "the heaps grew by %ld bytes", after.heap - before.heap);
+  long excused = cycles * option("libfabric_leak", 0);
+  CHECK(after.heap <= before.heap + 256 * KIB + excused, "the heaps grew by %ld bytes", after.heap - before.heap);
   CHECK(after.resident <= before.resident + 48 * MIB, "memory grew by %ld bytes", after.resident - before.resident);
 }
