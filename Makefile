@@ -9,6 +9,7 @@
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
 # make bench-page   writes the results of make bench into docs/performance.md
+# make chaos        1,000 faults on running jobs (FAULTS=n SEED=n), and a table of what they cost
 # make lint         go vet and golangci-lint
 
 BUILD  ?= build
@@ -38,7 +39,7 @@ VERSION ?= $(shell scripts/version)
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host test-programs demo test test-verbs soak lint clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo test test-verbs soak chaos lint clean build-packages test-packages always
 .PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
@@ -118,6 +119,9 @@ $(BUILD)/bench/host: $(wildcard bench/host/*.[ch] tests/host/*.[ch] cabi/*.h cab
 $(BUILD)/bench/floor.so: bench/floor/floor.c cabi/shim/nccl.h Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) $(CGO_CFLAGS) -fPIC -shared -o $@ $< $(LDFLAGS) $(CGO_LDFLAGS) -lfabric
+
+chaos: test-packages
+	$(GO) test -count=1 -timeout 60m -v -run '^TestChaos$$' ./tests/chaos -clusters 2 -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
 
 lint: build-packages
 	$(GO) vet ./...

@@ -65,6 +65,7 @@ type seat struct {
 	current atomic.Pointer[life]
 	abort   atomic.Pointer[incident] // the latest
 	wiring  sync.Mutex               // a process can start only while its links are up
+	fate    sync.Mutex               // held through a pause, and from a loss until the successor runs
 }
 
 type life struct {
@@ -133,6 +134,10 @@ func (j *job) endure(schedule []fault) {
 
 func (j *job) strike(f fault) {
 	s := &j.seats[f.rank]
+	if f.kind != cutRail && f.kind != resetRail {
+		s.fate.Lock()
+		defer s.fate.Unlock()
+	}
 	victim := s.current.Load()
 	it := &incident{f, gap{now(), now()}}
 	switch f.kind {

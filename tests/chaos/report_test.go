@@ -82,7 +82,8 @@ func (r *report) add(j *job) {
 			case it.kind != pauseRank:
 				stalls[it] = max(stalls[it], g.length())
 				if g.length() >= longestStall {
-					j.t.Logf("%.3f %s stalled for %.2f s after %s", g.from.Seconds(), s.link, g.length().Seconds(), it.fault)
+					j.t.Logf("%.3f %s stalled for %.2f s, with %.2f s spent waiting for a core, after %s", g.from.Seconds(), s.link,
+						g.length().Seconds(), starved(g, s.from.puppet, s.to.puppet).Seconds(), it.fault)
 				}
 			}
 		}

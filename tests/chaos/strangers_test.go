@@ -104,8 +104,7 @@ func TestWrongSecretGetsNoAnswer(t *testing.T) {
 // and leaves no socket behind. Every other one says nothing at all.
 func TestStrayTCPConnections(t *testing.T) {
 	t.Parallel()
-	c, nodes := startCluster(t, 2, 1, harness.Setup{})
-	links := exchange(nodes[0], nodes[1])
+	c, nodes, links := startBusyPair(t, 1, harness.Setup{})
 	name := []byte(framesAddress(t, newLink(nodes[0], nodes[1]).listen()))
 	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte(name[4:8])), binary.BigEndian.Uint16(name[2:]))
 	random := rand.New(rand.NewPCG(1, 2))
