@@ -85,6 +85,7 @@ type AV struct {
 	nic      *NIC
 	fid      *C.struct_fid_av
 	nameSize int
+	shm      *shmEndpoint // under shm, its endpoint's; it decides when libfabric is called
 }
 
 // OpenAV opens an empty address vector.
@@ -105,8 +106,16 @@ func (d *Domain) OpenAV() (*AV, error) {
 // Insert adds the endpoint that has this Name. Pair each Insert with at most
 // one Remove, and do not insert a name that is there already: only some
 // providers count references.
-func (a *AV) Insert(name []byte) (Addr, error) {
-	addr, err := a.insert(name)
+func (a *AV) Insert(name []byte) (addr Addr, err error) {
+	switch err = errors.Join(a.entry.usable(), a.nic.checkName(name, a.nameSize)); {
+	case err != nil:
+	case a.shm != nil:
+		addr, err = a.shm.insert(a, unix.ByteSliceToString(name))
+	case a.nic.Provider == "shm":
+		err = errors.New("the address vector has no endpoint")
+	default:
+		addr, err = a.insert(name)
+	}
 	if err != nil {
 		return 0, a.nic.failed("insert address "+a.nic.FormatAddress(name), err)
 	}
@@ -114,9 +123,6 @@ func (a *AV) Insert(name []byte) (Addr, error) {
 }
 
 func (a *AV) insert(name []byte) (Addr, error) {
-	if err := errors.Join(a.entry.usable(), a.nic.checkName(name, a.nameSize)); err != nil {
-		return 0, err
-	}
 	var padded [maxName / 8]uint64 // aligned, and as long as any provider reads
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&padded)), maxName), name)
 	var addr C.fi_addr_t
@@ -130,13 +136,21 @@ func (a *AV) insert(name []byte) (Addr, error) {
 // Remove forgets an address. Nothing may be in flight to it, or posted to it afterwards.
 func (a *AV) Remove(addr Addr) error {
 	err := a.entry.usable()
-	if err == nil {
-		err = check("fi_av_remove", C.fi_av_remove(a.fid, (*C.fi_addr_t)(&addr), 1, 0))
+	switch {
+	case err != nil:
+	case a.shm != nil:
+		a.shm.remove(addr)
+	default:
+		err = a.remove(addr)
 	}
 	if err != nil {
 		return a.nic.failed("remove address", err)
 	}
 	return nil
+}
+
+func (a *AV) remove(addr Addr) error {
+	return check("fi_av_remove", C.fi_av_remove(a.fid, (*C.fi_addr_t)(&addr), 1, 0))
 }
 
 // Close closes the address vector, after its endpoint.

@@ -6,7 +6,6 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"unsafe"
 
@@ -41,13 +40,13 @@ type Endpoint struct {
 	ops        uint
 	name       []byte
 	ordered128 bool
-	shmLock    int // a descriptor, or -1
+	shm        *shmEndpoint // nil on other providers
 }
 
 // OpenEndpoint opens, binds and enables an endpoint. The AV and the CQ serve it
 // alone, and no other after it.
 func (d *Domain) OpenEndpoint(av *AV, cq *CQ, o EndpointOptions) (*Endpoint, error) {
-	e := &Endpoint{nic: d.nic, cq: cq, shmLock: -1}
+	e := &Endpoint{nic: d.nic, cq: cq}
 	if err := e.open(d, av, o); err != nil {
 		return nil, d.nic.failed("open endpoint", errors.Join(err, e.Close()))
 	}
@@ -74,7 +73,7 @@ func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
 		return fmt.Errorf("allocate %d contexts: %w", o.Ops, unix.ENOMEM)
 	}
 	e.ops = uint(o.Ops)
-	av.nameSize = len(e.name)
+	av.nameSize, av.shm = len(e.name), e.shm
 	e.cq.endpoint, e.cq.used = e, true
 	return nil
 }
@@ -117,7 +116,7 @@ func (e *Endpoint) create(d *Domain, av *AV) error {
 func (e *Endpoint) enable() error {
 	shm := e.nic.Provider == "shm"
 	if shm {
-		name := newSHMName()
+		name := []byte(newSHMName() + "\x00")
 		if err := check("fi_setname", C.fi_setname(&e.fid.fid, unsafe.Pointer(&name[0]), C.size_t(len(name)))); err != nil {
 			return err
 		}
@@ -132,13 +131,11 @@ func (e *Endpoint) enable() error {
 		return err
 	}
 	e.name = slices.Clip(slices.Clone(name[:size]))
+	var err error
 	if shm {
-		var err error
-		if e.shmLock, err = lockFile(filepath.Join(shmDirectory, unix.ByteSliceToString(e.name))); err != nil {
-			return fmt.Errorf("lock the endpoint's file in %s: %w", shmDirectory, err)
-		}
+		e.shm, err = newSHMEndpoint(unix.ByteSliceToString(e.name), &e.entry)
 	}
-	return nil
+	return err
 }
 
 // Name returns the address that peers insert into their AVs. It must not be changed.
@@ -150,20 +147,33 @@ func (e *Endpoint) Ordered128() bool { return e.ordered128 }
 
 // Close closes the endpoint, which takes back every buffer that was posted to
 // it, without completions.
+//
+// An shm endpoint stays in the ledger, with its parents, for as long as
+// another in this process may touch it.
 func (e *Endpoint) Close() error {
-	return e.entry.leave(func() error {
+	fid, contexts := e.fid, e.contexts
+	closeEndpoint := func() error {
 		accepted := e.acceptedSockets()
-		if err := closeFID(&e.fid.fid); err != nil {
+		e.settle()
+		if err := closeFID(&fid.fid); err != nil {
 			return err
 		}
 		for _, s := range accepted {
 			s.closeIfOrphaned()
 		}
-		C.free(e.contexts)
-		e.fid, e.contexts, e.ops, e.cq.endpoint = nil, nil, 0, nil
-		if e.shmLock >= 0 {
-			_ = unix.Close(e.shmLock) // nothing was written through it
-		}
+		C.free(contexts)
 		return nil
-	})
+	}
+	release := closeEndpoint
+	if e.shm != nil {
+		e.shm.retire()
+		release = func() error { return e.shm.close(closeEndpoint) }
+	}
+	if err := e.entry.leave(release); err != nil {
+		return err
+	}
+	if fid != nil {
+		e.fid, e.contexts, e.ops, e.cq.endpoint = nil, nil, 0, nil
+	}
+	return nil
 }

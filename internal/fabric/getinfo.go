@@ -167,7 +167,6 @@ func (p provider) gave(info *C.struct_fi_info) bool {
 func offerOf(info *C.struct_fi_info, index int) offer {
 	o := offer{index: index, name: C.GoString(info.domain_attr.name)}
 	if isSocketFormat(info.addr_format) && info.src_addr != nil {
-
 		at, _ := socketAddress(unsafe.Slice((*byte)(info.src_addr), info.src_addrlen))
 		o.ip = at.Addr()
 	}

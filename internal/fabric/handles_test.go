@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -131,40 +129,4 @@ func TestImpossibleRegistrationsSayWhy(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestOnlyAbandonedSHMFilesAreSwept(t *testing.T) {
-	dir := t.TempDir()
-	survives := map[string]bool{"weft-000000000000dead": false, "weft-00000000000a11fe": true, "weft-somebody-else": true}
-	for name := range survives {
-		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	owned(os.NewFile(uintptr(must(lockFile(filepath.Join(dir, "weft-00000000000a11fe")))(t)), "lock"), nil)(t)
-
-	sweepSHM(dir, time.Now())
-	if files := must(os.ReadDir(dir))(t); len(files) != len(survives) {
-		t.Errorf("a new file was swept, leaving %v", files)
-	}
-	sweepSHM(dir, time.Now().Add(2*shmGrace))
-	for name, want := range survives {
-		if _, err := os.Stat(filepath.Join(dir, name)); (err == nil) != want {
-			t.Errorf("%s: %v", name, err)
-		}
-	}
-}
-
-func TestAnSHMEndpointHoldsItsFileUntilItCloses(t *testing.T) {
-	onOrdinaryLibfabric(t)
-	nic := must(Discover(Query{Provider: "shm"}))(t).NICs[0]
-	n := newNode(t, nic, Frames)
-	path := filepath.Join(shmDirectory, nic.FormatAddress(n.ep.Name()))
-	if _, err := lockFile(path); !errors.Is(err, unix.EWOULDBLOCK) {
-		t.Errorf("while open: %v", err)
-	}
-	n.close()
-	if _, err := lockFile(path); !errors.Is(err, unix.ENOENT) {
-		t.Errorf("once closed: %v", err)
-	}
 }

@@ -92,6 +92,9 @@ type entry struct {
 	open       bool
 	parents    [2]*entry
 	dependents [kinds]int
+
+	holds     int          // by neighbours, and by dependents that are not yet released
+	lingering func() error // its release, once it is closed but still held
 }
 
 // enter records a newly opened object, which must close before its parents.
@@ -102,6 +105,7 @@ func (e *entry) enter(kind Kind, nic string, parents ...*entry) {
 	copy(e.parents[:], parents)
 	for _, parent := range parents {
 		parent.dependents[kind]++
+		parent.holds++
 	}
 	ledger.state.Open[kind]++
 }
@@ -116,34 +120,18 @@ func (e *entry) usable() error {
 	return nil
 }
 
-// leave closes the object by calling release, unless it is closed already.
-// With dependents it stays open: not every provider survives such a close.
+// leave closes the object, unless it is closed already. With dependents it
+// stays open: not every provider survives such a close. release runs now or,
+// if the object is held, when the last hold ends.
 func (e *entry) leave(release func() error) error {
-	if ok, err := e.claim(); !ok {
+	if now, err := e.claim(release); !now {
 		return err
 	}
-	err := release() // unpinning takes long, so the ledger is not held
-
-	ledger.mu.Lock()
-	defer ledger.mu.Unlock()
-	if err != nil {
-		e.open = true
-		ledger.state.Refused++
-		return e.fault(err)
-	}
-	for _, parent := range e.parents {
-		if parent != nil {
-			parent.dependents[e.Kind]--
-		}
-	}
-	ledger.state.Open[e.Kind]--
-	ledger.latest[ledger.state.Closes%latestCloses] = e.Closed
-	ledger.state.Closes++
-	return nil
+	return e.finish(release)
 }
 
-// claim reports whether the caller is the one to close the object now.
-func (e *entry) claim() (bool, error) {
+// claim marks the object as closed, and reports whether the caller is to release it now.
+func (e *entry) claim(release func() error) (bool, error) {
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()
 	if !e.open {
@@ -156,7 +144,68 @@ func (e *entry) claim() (bool, error) {
 		}
 	}
 	e.open = false
-	return true, nil
+	if e.holds > 0 {
+		e.lingering = release
+		e.count(-1)
+	}
+	return e.holds == 0, nil
+}
+
+// count changes what the object's parents think depends on them.
+func (e *entry) count(change int) {
+	for _, parent := range e.parents {
+		if parent != nil {
+			parent.dependents[e.Kind] += change
+		}
+	}
+}
+
+func (e *entry) finish(release func() error) error {
+	if err := e.record(release()); err != nil { // unpinning takes long, so the ledger is not held
+		return err
+	}
+	for _, parent := range e.parents {
+		if parent != nil {
+			parent.unhold()
+		}
+	}
+	return nil
+}
+
+func (e *entry) record(refusal error) error {
+	ledger.mu.Lock()
+	defer ledger.mu.Unlock()
+	lingered := e.lingering != nil
+	e.lingering = nil
+	if refusal != nil {
+		e.open = !lingered
+		ledger.state.Refused++
+		return e.fault(refusal)
+	}
+	if !lingered {
+		e.count(-1)
+	}
+	ledger.state.Open[e.Kind]--
+	ledger.latest[ledger.state.Closes%latestCloses] = e.Closed
+	ledger.state.Closes++
+	return nil
+}
+
+// hold puts off the release of an open object, and so of its parents, until unhold.
+func (e *entry) hold() {
+	ledger.mu.Lock()
+	defer ledger.mu.Unlock()
+	e.holds++
+}
+
+func (e *entry) unhold() {
+	ledger.mu.Lock()
+	e.holds--
+	release, due := e.lingering, e.holds == 0 && e.lingering != nil
+	ledger.mu.Unlock()
+	if due {
+		_ = e.finish(release) // the ledger records a refusal
+	}
 }
 
 func (e *entry) fault(cause error) error {

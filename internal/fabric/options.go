@@ -106,7 +106,7 @@ func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
 		return err
 	}
 	defer release(cq)
-	e := &Endpoint{nic: n, cq: cq, shmLock: -1}
+	e := &Endpoint{nic: n, cq: cq}
 	defer release(e)
 	if err := e.create(d, av); err != nil {
 		return n.failed("probe an endpoint", err)

@@ -38,38 +38,41 @@ func (e *Endpoint) Inject(packet []byte, to Addr) error {
 	if e.fid == nil {
 		return errClosed
 	}
+	if to == nobody {
+		return ErrAgain
+	}
 	data := (*C.char)(unsafe.Pointer(unsafe.SliceData(packet)))
-	return posted(C.weft_inject(e.handle(), data, C.size_t(len(packet)), C.fi_addr_t(to)))
+	return e.sent(to, C.weft_inject(e.handle(), data, C.size_t(len(packet)), C.fi_addr_t(to)))
 }
 
 // Send sends a message.
 func (e *Endpoint) Send(op int, buf Buffer, to Addr) error {
-	if uint(op) >= e.ops {
-		return e.refusal()
+	if uint(op) >= e.ops || to == nobody {
+		return e.refusal(op)
 	}
-	return posted(C.weft_send(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.fi_addr_t(to)))
+	return e.sent(to, C.weft_send(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.fi_addr_t(to)))
 }
 
 // Recv posts a buffer for a message from any peer.
 func (e *Endpoint) Recv(op int, buf Buffer) error {
 	if uint(op) >= e.ops {
-		return e.refusal()
+		return e.refusal(op)
 	}
 	return posted(C.weft_recv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc()))
 }
 
 // SendTagged sends a message to the receive with the same tag.
 func (e *Endpoint) SendTagged(op int, buf Buffer, to Addr, tag uint64) error {
-	if uint(op) >= e.ops {
-		return e.refusal()
+	if uint(op) >= e.ops || to == nobody {
+		return e.refusal(op)
 	}
-	return posted(C.weft_tsend(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.fi_addr_t(to), C.uint64_t(tag)))
+	return e.sent(to, C.weft_tsend(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.fi_addr_t(to), C.uint64_t(tag)))
 }
 
 // RecvTagged posts a buffer for the message with exactly this tag, from any peer.
 func (e *Endpoint) RecvTagged(op int, buf Buffer, tag uint64) error {
 	if uint(op) >= e.ops {
-		return e.refusal()
+		return e.refusal(op)
 	}
 	return posted(C.weft_trecv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.uint64_t(tag)))
 }
@@ -77,19 +80,19 @@ func (e *Endpoint) RecvTagged(op int, buf Buffer, tag uint64) error {
 // Write puts buf into a peer's region, and then data into the peer's CQ.
 // remote and key are what the peer's MR.Remote and MR.Key returned.
 func (e *Endpoint) Write(op int, buf Buffer, to Addr, remote, key, data uint64) error {
-	if uint(op) >= e.ops {
-		return e.refusal()
+	if uint(op) >= e.ops || to == nobody {
+		return e.refusal(op)
 	}
-	return posted(C.weft_write(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
+	return e.sent(to, C.weft_write(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
 		C.fi_addr_t(to), C.uint64_t(remote), C.uint64_t(key), C.uint64_t(data)))
 }
 
 // Read fills buf from a peer's region.
 func (e *Endpoint) Read(op int, buf Buffer, from Addr, remote, key uint64) error {
-	if uint(op) >= e.ops {
-		return e.refusal()
+	if uint(op) >= e.ops || from == nobody {
+		return e.refusal(op)
 	}
-	return posted(C.weft_read(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
+	return e.sent(from, C.weft_read(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
 		C.fi_addr_t(from), C.uint64_t(remote), C.uint64_t(key)))
 }
 
@@ -100,12 +103,23 @@ func posted(status C.ssize_t) error {
 	return Errno(-status) // Go boxes numbers below 256 without allocating
 }
 
-// refusal says why an op is out of range: a closed endpoint has none.
-func (e *Endpoint) refusal() error {
-	if e.fid == nil {
-		return errClosed
+func (e *Endpoint) sent(to Addr, status C.ssize_t) error {
+	if e.shm != nil {
+		e.shm.notePost(to, status != 0)
 	}
-	return errNoOp
+	return posted(status)
+}
+
+// refusal says why a call never reached libfabric.
+func (e *Endpoint) refusal(op int) error {
+	switch {
+	case e.fid == nil:
+		return errClosed
+	case uint(op) >= e.ops:
+		return errNoOp
+	default:
+		return ErrAgain
+	}
 }
 
 func (e *Endpoint) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(e.fid))) }

@@ -3,10 +3,13 @@ package fabric
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,34 +20,48 @@ import (
 // The owner keeps the file locked, which tells a live one from a leftover.
 const (
 	shmDirectory = "/dev/shm"
-	shmGrace     = time.Minute // for a file's owner to lock it
+	shmGrace     = time.Minute // for a file's owner to lock it, and for a slow peer to find it
 )
 
-var shmName = regexp.MustCompile(`^weft-[0-9a-f]{16}\x00$`)
+var shmName = regexp.MustCompile(`^weft-[0-9a-f]{20}\x00$`)
 
-// newSHMName returns a name that ends in NUL.
-func newSHMName() []byte {
-	var random [8]byte
+// ownSHMPrefix begins the name of every endpoint of this process.
+var ownSHMPrefix = sync.OnceValue(func() string {
+	var random [6]byte
 	_, _ = rand.Read(random[:]) // never fails
-	return append(hex.AppendEncode([]byte("weft-"), random[:]), 0)
+	return "weft-" + hex.EncodeToString(random[:])
+})
+
+var shmNamesMade atomic.Uint32
+
+func newSHMName() string { return fmt.Sprintf("%s%08x", ownSHMPrefix(), shmNamesMade.Add(1)) }
+
+func shmPath(name string) string { return filepath.Join(shmDirectory, name) }
+
+// lockFile opens a file with a lock that lasts until it is closed.
+func lockFile(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
-// lockFile takes a lock that lasts until the returned descriptor is closed.
-func lockFile(path string) (int, error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return -1, err
+// shmOwnerIsAlive reports whether an endpoint's file is there, and locked.
+func shmOwnerIsAlive(name string) bool {
+	file, err := lockFile(shmPath(name))
+	if err == nil {
+		_ = file.Close()
 	}
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = unix.Close(fd)
-		return -1, err
-	}
-	return fd, nil
+	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
 var sweepOnce = sync.OnceFunc(func() { sweepSHM(shmDirectory, time.Now()) })
 
-// sweepSHM removes what it can of the files that killed processes left behind.
+// sweepSHM removes what it can of the files that have no owner.
 func sweepSHM(dir string, now time.Time) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
@@ -54,10 +71,9 @@ func sweepSHM(dir string, now time.Time) {
 		if info, err := file.Info(); err != nil || now.Sub(info.ModTime()) < shmGrace {
 			continue
 		}
-		path := filepath.Join(dir, file.Name())
-		if fd, err := lockFile(path); err == nil {
-			_ = os.Remove(path)
-			_ = unix.Close(fd)
+		if lock, err := lockFile(filepath.Join(dir, file.Name())); err == nil {
+			_ = os.Remove(lock.Name())
+			_ = lock.Close()
 		}
 	}
 }

@@ -15,6 +15,7 @@ const (
 	v1_19 version = 1<<16 | 19 // EFA's shared memory becomes an option
 	v1_20 version = 1<<16 | 20 // DMA-BUF
 	v1_22 version = 1<<16 | 22 // tcp saves unexpected messages of any size
+	v2_0  version = 2 << 16    // shm survives more of its peers' leaving
 	v2_1  version = 2<<16 | 1  // efa-direct
 	v2_6  version = 2<<16 | 6  // the newest whose layouts newer.h covers
 )
