@@ -116,7 +116,7 @@ func TestCutDuringHandshake(t *testing.T) {
 	for rail := range 2 {
 		underBoth(t, harness.Rail(rail), func(t *testing.T, protocol harness.Setup) {
 			c, nodes := startCluster(t, 2, 2, protocol.With(harness.Options("pace=0")))
-			for packets := 0; packets < 32; packets++ {
+			for packets := range 32 {
 				mend := c.CutAfter(packets, rail)
 				expectHandshake(t, nodes, fmt.Sprintf("cut after %d packets", packets))
 				if !mend() {

@@ -27,7 +27,7 @@ const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	// These tests mostly sleep, so more of them can run at once than there are cores.
-	_ = flag.Set("test.parallel", "20")
+	_ = flag.Set("test.parallel", "28")
 	harness.Main(m)
 }
 
