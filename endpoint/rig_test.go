@@ -33,19 +33,19 @@ func TestMain(m *testing.M) {
 const patience = 30 * time.Second
 
 type rig struct {
-	*testing.T
+	testing.TB
 	settings config.Settings
 	mu       sync.Mutex
 	log      bytes.Buffer
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t testing.TB) *rig {
 	t.Cleanup(func() {
 		if ledger := fabric.Ledger(); !ledger.Empty() || actors.Live() != 0 {
 			t.Errorf("left behind: %d actors, %v", actors.Live(), ledger)
 		}
 	})
-	return &rig{T: t, settings: config.Default()}
+	return &rig{TB: t, settings: config.Default()}
 }
 
 func eachProtocol(t *testing.T, test func(*rig)) {

@@ -89,3 +89,20 @@ func TestBufferOutsideItsRegion(t *testing.T) {
 		t.Errorf("kind %d: %v", failure, in.Err())
 	}
 }
+
+// BenchmarkExchange is the engine's own cost for a small message: both ends run
+// on one thread, so nothing waits and no cache line travels.
+func BenchmarkExchange(b *testing.B) {
+	r := newRig(b)
+	r.settings.Provider = "shm"
+	out, in := r.connect(r.start(), r.start(), 0, mebibyte)
+	for b.Loop() {
+		in.post(progress.Recv, in.memory, in.region)
+		out.post(progress.Send, out.memory[:8], out.region)
+		for _, e := range [...]*end{out, in} {
+			for done := false; !done; done, _ = e.Engine().Result(e.request) {
+				e.Engine().Poll()
+			}
+		}
+	}
+}

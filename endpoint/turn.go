@@ -49,6 +49,11 @@ func (w worker) Step() (busy bool) {
 	for _, r := range w.rails {
 		busy = w.pollFrames(r) || busy
 	}
+	// Polling data can mean copying megabytes, which the peer should not wait out
+	// for a piece that it has just asked for.
+	if busy && w.mover.Expecting() {
+		w.node.Flush()
+	}
 	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0, busy) {
 		for _, r := range w.rails {
 			busy = w.pollData(r) || busy

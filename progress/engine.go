@@ -125,6 +125,8 @@ func (e *Engine) Result(r *Request) (done bool, failure wire.Kind) {
 	return true, wire.Kind(state - stateDone)
 }
 
+const looksPerCall = 4
+
 // Poll borrows the turn, if it is free, and tells whether anything happened.
 func (e *Engine) Poll() (busy bool) {
 	if e.lends && !e.called.Load() {
@@ -136,7 +138,10 @@ func (e *Engine) Poll() (busy bool) {
 		}
 		return false
 	}
-	busy = e.step()
+	// Entering Go costs more than a poll, so a turn that finds nothing looks again.
+	for looks := 0; !busy && looks < looksPerCall && (looks == 0 || !e.crowded()); looks++ {
+		busy = e.step()
+	}
 	bored := e.bored(busy)
 	e.turn.Unlock()
 	// A parked thread knows neither the timers nor the descriptors of this turn.

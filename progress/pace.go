@@ -11,7 +11,7 @@ import (
 // that is slow the core is crowded, and every empty turn yields.
 const (
 	// patience is how many empty turns pass between two offers of the core.
-	patience = 128
+	patience = 64
 	// A yield that takes this long has let another thread run.
 	contendedYield = 4 * time.Microsecond
 	// crowdedFor is how many quick yields in a row show that the core is free

@@ -29,6 +29,9 @@ type Conn struct {
 	listener uint32
 	announce bool // at once, because the receiver may be waiting to learn sizes
 
+	// hungry says that small messages wait for offers, which therefore cannot wait for a ride.
+	hungry bool
+
 	nextBuffer uint32 // how many buffers have been offered
 	pending    int    // sends or receive buffers
 	held       int    // requests that wait for a frame to leave

@@ -13,6 +13,7 @@ const (
 	aheadFrame                            // a small message, sent before its offer was seen
 	announceFrame                         // a message's tag and size
 	fillFrame                             // a small message, for a buffer that was offered
+	hungerFrame                           // says whether small messages are waiting for offers
 	senderCloseFrame                      // ends the connection
 
 	// From its receiving end.
@@ -58,7 +59,7 @@ type frame struct {
 	listener uint32 // hello
 	failure  Kind   // close
 	// set means: in an announce, the sender can copy the message; in a sender's
-	// close, no piece is on its way; in a resume, pieces were lost.
+	// close, no piece is on its way; in a resume, pieces were lost; in a hunger frame, yes.
 	set bool
 
 	delivery delivery // offer
@@ -117,6 +118,8 @@ func (f *frame) parse(r *reader) bool {
 		f.parseTargets(r)
 	case helloFrame:
 		f.conn, f.listener, f.payload = r.uint32(), r.uint32(), r.text()
+	case hungerFrame:
+		f.conn, f.set = r.uint32(), r.uint8() != 0
 	case acceptFrame:
 		f.conn = r.uint32()
 	case senderCloseFrame, receiverCloseFrame:

@@ -106,3 +106,20 @@ func TestCountersWrap(t *testing.T) {
 		w.finish()
 	})
 }
+
+// Offers of small buffers wait for a ride, which must never hold up a sender that needs them.
+func TestSenderWithoutCreditGetsItsOffersAtOnce(t *testing.T) {
+	w, a, b := pair(t, rdma)
+	for range 2 {
+		hog := w.open(a, b).load(1000, 1, sized(2000))
+		hog.receiveRate = 0
+		w.run(time.Second)
+	}
+	f := w.open(a, b)
+	for range 20 {
+		send := a.send(f.out, 0, noise[:2000])
+		w.run(2 * simStep)
+		receive := b.receive(f.in, b.room(0, 2000))
+		w.until(4*simStep, "transfer", func() bool { return send.done && receive.done })
+	}
+}

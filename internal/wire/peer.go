@@ -47,6 +47,9 @@ type Peer struct {
 	restingSince          time.Duration
 }
 
+// longMessage takes several times longer to post than a packet, where posting copies.
+const longMessage = 128 << 10
+
 // eagerRetryTicks is for how many ticks a send that the network refuses is
 // tried again in every turn. After that it is tried once in each tick, so that
 // a dead peer costs the others nothing.
@@ -162,6 +165,13 @@ func (p *Peer) flush() (blocked bool) {
 	}
 	if p.gone != nil {
 		return false
+	}
+	// Offers go ahead of long pieces, so that the peer can start its own before it
+	// turns to copying these. A refusal is met again below.
+	if p.hurry && p.exposed > 0 {
+		if oldest, _ := p.carrier.Oldest(); oldest != nil && oldest.Length >= longMessage {
+			p.sendPackets()
+		}
 	}
 	blocked = p.carrier.Pump()
 	// A greeting that a dead rail refuses waits for the next tick.

@@ -66,8 +66,9 @@ func (c *Conn) post(m *Message) {
 	n.pools.freeMessage(arrival)
 }
 
-// offer tells the sender of a buffer. If its message is here already, the offer
-// only returns credit, which can wait until the sender might run short.
+// offer tells the sender of a buffer. If its message is here already, or is
+// small enough to come ahead, the offer mostly returns credit. That can wait
+// until the sender might run short.
 func (c *Conn) offer(m, arrival *Message) bool {
 	p := c.peer
 	filled := arrival != nil && arrival.payload != nil
@@ -84,8 +85,13 @@ func (c *Conn) offer(m, arrival *Message) bool {
 		}
 	}
 	when := urgent
-	if filled {
-		if c.unreturned += arrival.credit; c.unreturned < returnBytes && m.ID%returnCount != 0 {
+	comesAhead := arrival == nil && p.granted > 0 && !c.hungry && m.Size <= uint64(c.node.config.EagerMax)
+	if filled || comesAhead {
+		cost := int(m.Size) + messageCost
+		if filled {
+			cost = arrival.credit
+		}
+		if c.unreturned += cost; c.unreturned < returnBytes && m.ID%returnCount != 0 {
 			when = lazy
 		}
 	}
@@ -137,6 +143,10 @@ func (c *Conn) fromSender(f *frame) bool {
 		return true
 	case c.state != open:
 		return false
+	case f.kind == hungerFrame:
+		c.hungry, c.peer.hurry = f.set, true
+		c.peer.markDirty()
+		return true
 	case f.kind == fillFrame:
 		m := c.buffers.withID(f.buffer)
 		if m == nil || m.Started > 0 || m.Finished > 0 {

@@ -52,10 +52,20 @@ func (c *Conn) Send(token uint32, buffer Buffer) {
 		c.sendCopy(aheadFrame, c.nextBuffer, m)
 		m.credit, m.request, m.Buffer = cost, nil, Buffer{Tag: m.Tag}
 		c.completePart(r)
+		c.setHungry(c.hungry && c.unmatched.len > c.ahead)
+		return
 	case !behindSilent && (c.announce || !m.copyable && p.carrier.NeedsAnnounce(m.Length)):
 		c.sendAnnounce(c.nextBuffer, m)
 	default:
 		c.silent++
+	}
+	c.setHungry(c.hungry || m.Length <= MaxEager)
+}
+
+func (c *Conn) setHungry(hungry bool) {
+	if p := c.peer; hungry != c.hungry {
+		c.hungry = hungry
+		p.commit(append(appendStart(p.reserve(6), hungerFrame, c.id), flag(hungry)), urgent)
 	}
 }
 

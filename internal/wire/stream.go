@@ -121,6 +121,8 @@ func (p *Peer) hold(c *Conn, token uint32) {
 
 // sendPackets tells whether the network pushed back.
 func (p *Peer) sendPackets() (blocked bool) {
+	// Frames that wait for a ride may as well go with an acknowledgement.
+	p.hurry = p.hurry || p.owesAck >= ackEvery
 	due := p.packets.Len()
 	if !p.hurry && due > 0 && !before(p.nextSequence()-1, p.handed) {
 		due--
@@ -301,7 +303,7 @@ func (p *Peer) dispatch(f *frame) bool {
 	switch f.kind {
 	case helloFrame:
 		return p.onHello(f)
-	case aheadFrame, announceFrame, fillFrame, senderCloseFrame:
+	case aheadFrame, announceFrame, fillFrame, hungerFrame, senderCloseFrame:
 		// Frames for a connection that this end has closed are still on their way.
 		c := p.inbound[f.conn]
 		return c == nil || c.fromSender(f)
