@@ -1,8 +1,8 @@
 package collective
 
-// inCube runs an all-reduce that needs a power of two of ranks. Each rank beyond
-// that hands its vector to a partner, and gets the result back.
-func (r *run) inCube(dst, src []byte, allReduce func(dst, src, scratch []byte)) {
+// inCube runs an all-reduce that needs a power of two of ranks. The vector fits the
+// scratch. Each rank beyond that power hands it to a partner, and gets the result back.
+func (r *run) inCube(dst, src []byte, allReduce func(r *run, dst, src, scratch []byte)) {
 	core := cube(r.size)
 	partner := r.rank ^ core
 	if r.rank >= core {
@@ -14,13 +14,13 @@ func (r *run) inCube(dst, src []byte, allReduce func(dst, src, scratch []byte)) 
 	if scratch == nil {
 		return
 	}
-	scratch = scratch[:len(src)]
 	if partner < r.size {
-		r.wait(r.recv(partner, scratch))
-		r.combine(dst, src, scratch)
+		theirs := inbox(dst, src, scratch)
+		r.wait(r.recv(partner, theirs))
+		r.combine(dst, src, theirs)
 		src = dst
 	}
-	allReduce(dst, src, scratch)
+	allReduce(r, dst, src, scratch)
 	if partner < r.size {
 		r.wait(r.send(partner, dst))
 	}
@@ -29,11 +29,21 @@ func (r *run) inCube(dst, src []byte, allReduce func(dst, src, scratch []byte)) 
 // doubling takes log p steps, and sends the whole vector in each.
 func (r *run) doubling(dst, src, scratch []byte) {
 	for bit := 1; bit < cube(r.size); bit *= 2 {
-		r.exchange(r.rank^bit, src, scratch)
-		r.combineWith(r.rank^bit, dst, src, scratch)
+		theirs := inbox(dst, src, scratch)
+		r.exchange(r.rank^bit, src, theirs)
+		r.combineWith(r.rank^bit, dst, src, theirs)
 		src = dst
 	}
 	r.finish(dst)
+}
+
+// inbox is where an operand arrives: where the result will be, which spares the
+// cache, unless this rank's own operand is there.
+func inbox(result, own, scratch []byte) []byte {
+	if identical(result, own) {
+		return scratch[:len(own)]
+	}
+	return result
 }
 
 // halvingDoubling takes 2 log p steps, and sends the vector about twice in all.
@@ -54,8 +64,9 @@ func (r *run) halve(dst, src, scratch []byte, bit int) {
 	if partner < r.rank {
 		keep, give, own, other = give, keep, other, own
 	}
-	r.exchange(partner, give, scratch[:len(keep)])
-	r.combine(own, keep, scratch[:len(keep)])
+	theirs := inbox(own, keep, scratch)
+	r.exchange(partner, give, theirs)
+	r.combine(own, keep, theirs)
 	r.halve(own, own, scratch, 2*bit)
 	r.exchange(partner, own, other)
 }

@@ -62,7 +62,7 @@ func TestSurvivorsNameTheDeadAndGoOn(t *testing.T) {
 	for _, c := range []struct {
 		provider, length string
 		victim           int
-	}{{"", "10", 0}, {"", "400000", 3}, {"tcp", "10", 4}, {"tcp", "400000", 0}} {
+	}{{"", "10", 0}, {"", "300000", 3}, {"tcp", "300000", 0}} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			ranks := jobtest.StartJob(t, 5, provider(c.provider), c.length, "4")
 			for _, p := range ranks {

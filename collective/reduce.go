@@ -25,10 +25,10 @@ func AllReduce[T Element](ctx context.Context, g *Group, dst, src []T, op Op) er
 		case !r.agree():
 		case r.size == 1:
 			move(out, in)
-		case len(in) <= doublingMax:
-			r.inCube(out, in, r.doubling)
+		case len(in) <= doublingMax || len(in) <= halvingMax && r.size == 2: // a pair sends no more this way
+			r.inCube(out, in, (*run).doubling)
 		case len(in) <= halvingMax && r.size > 3:
-			r.inCube(out, in, r.halvingDoubling)
+			r.inCube(out, in, (*run).halvingDoubling)
 		default:
 			r.ring(ring{src: in, all: out, unit: with.typ.Size()})
 		}

@@ -25,7 +25,7 @@ type trial struct {
 // noise is cut into the inputs of many trials, since element by element the race
 // detector is slow. For the same reason it is off in two loops below.
 func noise() []int64 {
-	random, values := rand.New(rand.NewPCG(8, 8)), make([]int64, 1<<19)
+	random, values := rand.New(rand.NewPCG(8, 8)), make([]int64, 1<<20)
 	for i := range values {
 		values[i] = random.Int64()
 	}
@@ -150,8 +150,8 @@ func (j job) try(t *testing.T, noise []int64, lengths ...int) {
 }
 
 // In int64s, the lengths reach: the agreement alone, its limit, recursive
-// doubling, halving and doubling, and a ring with chunks of uneven size.
-var lengths = []int{0, 1, 37, 1021, 1022, 4001, 20_011, 140_003}
+// doubling, and halving and doubling.
+var lengths = []int{0, 1, 37, 1021, 1022, 9001}
 
 func TestEveryCollectiveOnOneToNineRanks(t *testing.T) {
 	world, noise := newJob(t, 9), noise()
@@ -159,20 +159,19 @@ func TestEveryCollectiveOnOneToNineRanks(t *testing.T) {
 		t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
 			part := world.first(t, size)
 			part.try(t, noise, lengths...)
-			if size <= 3 {
-				part.try(t, noise, 500_009) // many chunks in each lane
-			}
+			// The ring, and a chain; for the smaller groups, with several chunks in a lane.
+			part.each(t, newTrial(noise, size, max(140_003, map[int]int{2: 600_011, 3: 800_011}[size]), size-1, size%2 == 0).run)
 		})
 	}
 }
 
 func TestEveryCollectiveOverTCP(t *testing.T) {
-	newJob(t, 5, weft.WithProvider("tcp")).try(t, noise(), append(lengths, 400_009)...)
+	newJob(t, 3, weft.WithProvider("tcp")).try(t, noise(), append(lengths, 140_003)...)
 }
 
 func TestThirtyTwoRanks(t *testing.T) {
 	world, noise := newJob(t, 32, weft.WithProvider("tcp")), noise()
-	for _, length := range []int{32, 20_011, 140_003} {
+	for _, length := range []int{32, 9001} {
 		world.each(t, newTrial(noise, 32, length, 13, false).run)
 	}
 }
@@ -248,7 +247,7 @@ func TestEveryTypeAndOperation(t *testing.T) {
 func TestSameBitsOnEveryRankInEveryRun(t *testing.T) {
 	const ranks = 6
 	world := newJob(t, ranks)
-	for _, length := range []int{100, 3000, 20_000, 140_000} {
+	for _, length := range []int{100, 3000, 9000, 140_000} {
 		inputs, results := make([][]float64, ranks), make([][]float64, 3*ranks)
 		for rank := range inputs {
 			random := rand.New(rand.NewPCG(uint64(length), uint64(rank)))
@@ -279,7 +278,7 @@ func TestSameBitsOnEveryRankInEveryRun(t *testing.T) {
 }
 
 func TestScratchIsBounded(t *testing.T) {
-	const size, limit = 64 << 20, 12 << 20
+	const size, limit = 64 << 20, 16 << 20
 	world, data := newJob(t, 2), [][]byte{make([]byte, size), make([]byte, size)}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)

@@ -3,7 +3,7 @@ package collective
 // Long vectors move in chunks, several at a time, so that one chunk is reduced
 // while others travel, and is still in the cache when it is sent on.
 const (
-	chunkSize = 512 << 10
+	chunkSize = 1 << 20
 	lanes     = 2
 	// Each lane receives into one chunk of scratch while it sends from another.
 	scratchSize = max(2*lanes*chunkSize, halvingMax)
@@ -82,26 +82,25 @@ func (p ringPass) result(l *lane, step int) []byte {
 	case step == p.size-2:
 		return piece(p.v.own, l.offset, chunkSize)
 	}
-	return p.partial(l, step)
-}
-
-func (p ringPass) partial(l *lane, step int) []byte {
 	return l.scratch[step%2][:len(p.chunk(p.v.src, l, step))]
 }
 
-func (p ringPass) start(l *lane) {
-	into := p.result(l, l.step)
-	if l.step < p.size-1 {
-		into = p.partial(l, l.step)
+func (p ringPass) inbox(l *lane) []byte {
+	if l.step >= p.size-1 {
+		return p.result(l, l.step)
 	}
-	l.received = p.recv(p.around(-1), into)
+	return inbox(p.result(l, l.step), p.chunk(p.v.src, l, l.step), l.scratch[l.step%2])
+}
+
+func (p ringPass) start(l *lane) {
+	l.received = p.recv(p.around(-1), p.inbox(l))
 	l.sent = p.send(p.around(1), p.result(l, l.step-1))
 }
 
 func (p ringPass) complete(l *lane) {
 	p.wait(l.received)
 	if l.step < p.size-1 {
-		p.combine(p.result(l, l.step), p.partial(l, l.step), p.chunk(p.v.src, l, l.step))
+		p.combine(p.result(l, l.step), p.inbox(l), p.chunk(p.v.src, l, l.step))
 	}
 	if l.step == p.size-2 {
 		p.finish(p.result(l, l.step))
