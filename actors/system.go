@@ -3,6 +3,7 @@ package actors
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,16 +19,31 @@ func Live() int { return int(live.Load()) }
 
 // NewSystem returns an actor system that logs only warnings and errors, and
 // has no goroutines while idle. It needs no shutdown. A system costs
-// milliseconds and megabytes, so make few.
+// milliseconds, so make few.
 func NewSystem(log *slog.Logger) *actor.ActorSystem {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	return actor.NewActorSystem(
+	system := actor.NewActorSystem(
 		actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(warningsOnly{log.Handler()}) }),
 		// A dead letter starts a goroutine that lasts this long.
 		actor.WithDeadLetterThrottleInterval(time.Millisecond),
 	)
+	shrinkRegistry(system.ProcessRegistry.LocalPIDs)
+	return system
+}
+
+// shrinkRegistry keeps one of protoactor's 1,024 sharded maps. Each shard
+// allocates at its first use, so with all of them memory would creep up by
+// 10 MB over the first hundred thousand actors.
+func shrinkRegistry(registry *actor.SliceMap) {
+	kept := registry.LocalPIDs[0]
+	for _, dropped := range registry.LocalPIDs[1:] {
+		if !dropped.IsEmpty() {
+			kept.MSet(dropped.Items())
+		}
+	}
+	registry.LocalPIDs = slices.Clone(registry.LocalPIDs[:1])
 }
 
 type warningsOnly struct{ slog.Handler }

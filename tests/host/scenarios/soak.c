@@ -1,5 +1,6 @@
 // Communicators come and go for days, and many of them end in an abort.
 #include <dirent.h>
+#include <malloc.h>
 
 #include "../host.h"
 
@@ -16,6 +17,7 @@ static long status_field(const char *name) {
 }
 
 static usage_t measure(void) {
+  malloc_trim(0);  // free pages that the allocator keeps are not the plugin's
   usage_t usage = {.heap = memory_in_use(), .threads = status_field("Threads:"), .resident = status_field("VmRSS:") * KIB};
   DIR *descriptors = opendir("/proc/self/fd");
   for (struct dirent *entry; (entry = readdir(descriptors));) {
