@@ -45,8 +45,7 @@ static inline uint32_t weft_region_id(const void *handle) { return (uint32_t)(ui
 static inline bool weft_region_is_gpu(const void *handle) { return (uintptr_t)handle >> WEFT_REGION_GPU_BIT & 1; }
 
 typedef struct {
-  uintptr_t start;
-  size_t size;
+  uintptr_t start, size;
   int type;       // NCCL_PTR_HOST or NCCL_PTR_CUDA
   bool dma_buf;   // fd and offset are set
   int fd;

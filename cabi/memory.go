@@ -25,7 +25,7 @@ func (p *plugin) register(shared *C.weft_comm, memory *C.weft_memory) (uint64, e
 	if memory._type != C.NCCL_PTR_HOST && memory._type != C.NCCL_PTR_CUDA {
 		return 0, badArgument("memory type %d is neither host (1) nor CUDA (2)", memory._type)
 	}
-	if end := memory.start + C.uintptr_t(memory.size); end < memory.start {
+	if end := memory.start + memory.size; end < memory.start {
 		return 0, badArgument("%d bytes at %#x are no range of memory", int64(memory.size), memory.start)
 	}
 	m := endpoint.Memory{Addr: uintptr(memory.start), Size: uintptr(memory.size), Device: memory._type == C.NCCL_PTR_CUDA}

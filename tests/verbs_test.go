@@ -3,6 +3,7 @@ package tests
 import (
 	"bytes"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -16,6 +17,8 @@ import (
 var (
 	verbs = flag.Bool("verbs", false, "run TestVerbs, which needs a virtual machine")
 	inVM  = flag.Bool("in-vm", false, "this process is in the virtual machine of scripts/softroce")
+
+	repeatedAborts = flag.Bool("repeated-aborts", false, "let TestVerbs run cases that are known to crash libfabric at times")
 )
 
 // TestVerbs runs on real queue pairs. It starts a VM with Soft-RoCE, and in it a copy of itself.
@@ -26,7 +29,8 @@ func TestVerbs(t *testing.T) {
 	case *verbs:
 		pattern := flag.Lookup("test.run").Value.String()
 		vm := exec.Command(harness.Source("scripts/softroce"), os.Args[0],
-			"-test.run", pattern, "-test.v", "-in-vm", "-confined", "-built", harness.Built(""))
+			"-test.run", pattern, "-test.v", "-in-vm", "-confined", "-built", harness.Built(""),
+			fmt.Sprint("-repeated-aborts=", *repeatedAborts))
 		vm.Stdout, vm.Stderr = os.Stdout, os.Stderr
 		must(t, vm.Run())
 	default:
@@ -34,9 +38,8 @@ func TestVerbs(t *testing.T) {
 	}
 }
 
-// Before libfabric 2.6, ofi_rxm can crash when a queue pair closes just as a
-// message arrives on it (see docs/providers.md), which aborts make likely. So
-// those run on 2.6, and the system's libfabric has only the quiet cases.
+// ofi_rxm can crash when a queue pair closes just as a message arrives on it
+// (see docs/providers.md). libfabric 2.6 has the narrowest window, so it runs most cases.
 func onSoftRoCE(t *testing.T) {
 	emulated := harness.Options("slow=10", "shrink=8").With(harness.Env(
 		"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "WEFT_PEER_TIMEOUT=30s",
@@ -50,13 +53,20 @@ func onSoftRoCE(t *testing.T) {
 	runAll(t, "system", harness.RDMA, "sizes", "ends_by_unload connected=1 abi=10")
 	t.Run("2.6", func(t *testing.T) {
 		newer := harness.Libfabric(t, "2.6")
-		both := []string{"sizes", "groups depth=8", "abort_receiver_midway frozen=1", "abort_repeatedly"}
+		both := []string{"sizes", "groups depth=8", "abort_receiver_midway frozen=1"}
 		runAll(t, "rdma", newer.With(harness.RDMA), slices.Concat(both, []string{
 			"to_self", "ends_by_finalize connected=1", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
 			"abort_posted_receives", "abort_sender_midway",
 		})...)
 		runAll(t, "sendrecv", newer.With(harness.SendRecv), both...)
 		runAll(t, "two rails", newer.With(harness.Options("fuse=2")), "both_ways")
+		t.Run("repeated aborts", func(t *testing.T) {
+			if !*repeatedAborts {
+				t.Skip("these still meet the crash in ofi_rxm now and then; -repeated-aborts runs them")
+			}
+			runAll(t, "rdma", newer.With(harness.RDMA), "abort_repeatedly")
+			runAll(t, "sendrecv", newer.With(harness.SendRecv), "abort_repeatedly")
+		})
 	})
 }
 

@@ -9,7 +9,7 @@ const (
 
 // settle reads and drops completions until there is a lull, just before a close.
 //
-// Before 2.6, ofi_rxm frees a queue pair and then handles what had arrived on
+// ofi_rxm frees a queue pair and then handles what had arrived unread on
 // it, which posts a receive to the freed one and crashes. Nothing can stop a
 // peer from sending, so this only narrows the window to the close itself.
 func (e *Endpoint) settle() {

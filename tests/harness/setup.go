@@ -49,7 +49,7 @@ func Faults() Setup { return Env("LD_PRELOAD=" + Built("libstrict.so")) }
 // Strict runs the plugin on the strict fabric, with a profile such as "efa", "efa-direct" or "cxi".
 func Strict(profile string) Setup { return Faults().With(Env("STRICT_PROFILE=" + profile)) }
 
-// GPU, added to Strict, puts every buffer in memory that the CPU cannot read.
+// GPU puts every buffer in memory that the CPU cannot read. Add it to Strict.
 var GPU = Env("STRICT_GPU=1").With(Options("gpu=1"))
 
 // Libfabric runs the plugin on another version of libfabric, such as "2.6". It
