@@ -54,8 +54,9 @@ $(CORE): always | build-packages
 	$(GO) build -trimpath -buildmode=c-shared -ldflags '$(CORE_LDFLAGS)' -o $@ ./cabi
 	@rm -f $(CORE:.so=.h)
 
+# Position-independent, it reuses the packages that were compiled for the core.
 $(COMMAND): always | build-packages
-	$(GO) build -trimpath -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/weft
+	$(GO) build -trimpath -buildmode=pie -ldflags '-X main.version=$(VERSION)' -o $@ ./cmd/weft
 
 $(PLUGIN): $(SOURCES) Makefile | build-packages
 	@mkdir -p $(@D)

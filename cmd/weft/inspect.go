@@ -64,7 +64,7 @@ func (f inspectFlags) run(cmd *cobra.Command, args []string) (err error) {
 		processes, err = f.gather(cmd.Context(), pid)
 	}
 	// A host without ranks still adds a report, so that the job's can be read together.
-	if len(processes) == 0 && !(f.all && *f.json) {
+	if forMerging := f.all && *f.json; len(processes) == 0 && !forMerging {
 		return err
 	}
 	report := inspect.Report{Processes: inspect.Distinct(processes)}

@@ -108,7 +108,7 @@ func TestInstall(t *testing.T) {
 
 // testSite runs the command and the plugin that the folder site holds.
 func testSite(sh shell) {
-	sh.run(`./nccl-host "$PWD/site/lib/`+pluginFile+`" sizes shrink=16`)
+	sh.run(`./nccl-host "$PWD/site/lib/` + pluginFile + `" sizes shrink=16`)
 	sh.run(`export LD_LIBRARY_PATH="$PWD/site/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 		for name in libnccl-net-weft.so libnccl-net.so librccl-net.so librccl-net-weft.so; do ./nccl-host $name to_self; done
 		NCCL_NET_PLUGIN=weft site/bin/weft doctor --strict`, "site/lib/"+pluginFile, "arrived intact")
@@ -200,7 +200,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// The other modules come from the cache that built this test, so nothing is downloaded.
+// The other modules come from the cache that built this test, so nothing is downloaded,
+// and the flags are the Makefile's, so little is compiled again.
 func TestGoInstall(t *testing.T) {
 	sh := newShell(t)
 	sh.checkOut()
@@ -211,7 +212,7 @@ func TestGoInstall(t *testing.T) {
 		git -c user.name=test -c user.email=test@example.invalid -c commit.gpgSign=false commit -qm Test
 		git -c tag.gpgSign=false tag v0.9.8`)
 	sh.with("GOPROXY=file://"+sh.run("go env GOMODCACHE")+"/cache/download", "GOMODCACHE="+sh.dir+"/modules", "GOBIN="+sh.dir+"/bin",
-		"GOPRIVATE="+module, "GOSUMDB=off", "GOFLAGS=-trimpath -modcacherw", "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
+		"GOPRIVATE="+module, "GOSUMDB=off", "GOFLAGS=-trimpath -buildmode=pie -modcacherw", "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url.file://"+sh.dir+"/checkout.insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,
 	).run("go install " + module + "/cmd/weft@v0.9.8")
 	sh.run("rm -rf checkout modules; bin/weft --version; bin/weft bench --sizes 1M --time 1ms", "weft version 0.9.8", "1 MiB")
