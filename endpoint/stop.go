@@ -1,0 +1,105 @@
+package endpoint
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/wire"
+)
+
+// unused asks the endpoint to see whether it still has users.
+type unused struct{}
+
+// retireIfUnused ends a transient endpoint once its peers have acknowledged
+// what it sent, or have timed out.
+func (e *Endpoint) retireIfUnused() {
+	if e.config.Transient && !e.broken && e.listeners.Len()+e.conns.len()+e.regions.len() == 0 {
+		e.leave(max(e.config.Settings.PeerTimeout, config.Default().PeerTimeout))
+	}
+}
+
+func (e *Endpoint) leave(patience time.Duration) {
+	e.retired.Store(true)
+	if e.linger != nil {
+		if patience > stopLinger {
+			return
+		}
+		e.linger.Stop()
+	} else {
+		e.node.Leave()
+		e.leaving = true
+	}
+	e.linger = time.AfterFunc(patience, func() { e.ref.Tell(settled{}) })
+}
+
+func (e endpointActor) Drain(c *actors.Context) {
+	if e.node == nil || e.broken {
+		c.Finish()
+		return
+	}
+	e.leave(stopLinger)
+}
+
+func (e endpointActor) Release(cause error) {
+	e.retired.Store(true)
+	e.engine.SetWorker(nil)
+	if e.linger != nil {
+		e.linger.Stop()
+	}
+	if e.node != nil {
+		e.undo.Push(func() error { e.snapshot(false); return nil }) // the device keeps the totals
+		e.undo.Push(e.lastWords)
+	}
+	if err := e.undo.Unwind(); err != nil {
+		e.journal.record(slog.LevelWarn, "close the endpoint: "+err.Error())
+	}
+	// Only now, with every fi_endpoint closed, is their memory left alone.
+	for token := range e.requests.Limit() {
+		if e.requests.Get(token) != nil {
+			e.engine.Finish(e.requests.Take(token), failureKind(cause))
+		}
+	}
+	for _, c := range e.orphans {
+		if !isClosed(c.ended) {
+			close(c.ended)
+		}
+	}
+}
+
+// lastWords tries, after a panic, to spare peers their timeout.
+func (e *Endpoint) lastWords() error {
+	if e.broken {
+		e.node.Leave()
+		e.node.Flush()
+	}
+	return nil
+}
+
+func failureKind(cause error) wire.Kind {
+	if cause == nil {
+		return wire.Stopped
+	}
+	return wire.Internal
+}
+
+// fail ends an endpoint whose state cannot be trusted. Its supervisor starts another.
+func (e *Endpoint) fail(cause error) {
+	e.distrust(cause)
+	e.ref.Fail(cause)
+	e.ref.Tell(settled{}) // in case it is lingering already
+}
+
+func (e *Endpoint) distrust(cause error) {
+	e.broken, e.failure = true, cause
+	e.failed.Store(true)
+	e.retired.Store(true)
+	e.engine.SetWorker(nil)
+	// Those that wait for their requests to drain would wait for ever.
+	for c := range e.conns.all() {
+		if c.stopping {
+			c.ref.Tell(drained{})
+		}
+	}
+}
