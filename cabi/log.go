@@ -8,8 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 const (
@@ -72,7 +73,7 @@ func (h logHandler) Handle(_ context.Context, record slog.Record) error {
 	for attr := range record.Attrs {
 		text += render(h.group, attr)
 	}
-	h.sink.print(record.Level, printable(text))
+	h.sink.print(record.Level, plain.Text(text))
 	return nil
 }
 
@@ -94,17 +95,4 @@ func render(group string, attr slog.Attr) string {
 		value = strconv.Quote(value)
 	}
 	return " " + group + attr.Key + "=" + value
-}
-
-// printable escapes what could forge a line, drive a terminal or end a C string.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }

@@ -2,8 +2,8 @@ package wire
 
 import (
 	"encoding/binary"
-	"strings"
-	"unicode"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 var order = binary.LittleEndian
@@ -88,11 +88,4 @@ func flag(set bool) uint8 {
 }
 
 // printable makes a peer's text safe for a log line or a terminal.
-func printable(text []byte) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, string(text))
-}
+func printable(text []byte) string { return plain.Text(string(text)) }
