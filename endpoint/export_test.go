@@ -24,6 +24,9 @@ func (c *Conn) FailDomain(cause error) {
 	c.endpoint.engine.Do(func() { c.endpoint.context.Parent().Fail(cause) })
 }
 
+// ReleaseOwner releases the connection's owner, with no other step in between.
+func (c *Conn) ReleaseOwner() { c.endpoint.ReleaseOwner(c.owner) }
+
 // FailData reports every data endpoint as broken.
 func (c *Conn) FailData() {
 	e := c.endpoint

@@ -3,6 +3,9 @@ package endpoint
 // ReleaseOwner closes what one owner has left open: listeners, then
 // connections, then regions. Those of a kind stop together.
 func (e *Endpoint) ReleaseOwner(owner uint64) {
+	if !e.Opened() {
+		return
+	}
 	var listeners []*Listener
 	var conns []*Conn
 	var regions []*Region
@@ -17,7 +20,7 @@ func (e *Endpoint) ReleaseOwner(owner uint64) {
 	for _, l := range listeners {
 		l.Close()
 	}
-	e.engine.Do(func() {
+	ran := e.engine.Do(func() {
 		for c := range e.conns.all() {
 			if c.owner == owner {
 				c.ref.Stop()
@@ -30,6 +33,10 @@ func (e *Endpoint) ReleaseOwner(owner uint64) {
 			}
 		}
 	})
+	if !ran {
+		<-e.ref.Done() // it has failed, and its end is the fence
+		return
+	}
 	for _, c := range conns {
 		c.Close()
 	}

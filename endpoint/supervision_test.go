@@ -58,6 +58,21 @@ func TestFailedDomainIsRestarted(t *testing.T) {
 	}
 }
 
+// The owner frees its memory next, so a domain that is still failing must be waited for.
+func TestReleaseOutlastsAFailingDomain(t *testing.T) {
+	r := newRig(t)
+	a, b := r.start(), r.start()
+	for range 5 {
+		_, in := r.connect(a, b, 0, mebibyte)
+		in.post(progress.Recv, in.memory, in.region)
+		in.Engine().Do(func() { panic("sabotage") })
+		in.ReleaseOwner()
+		if done, _ := in.Engine().Result(in.request); !done {
+			t.Fatal("a request is pending after its owner's release")
+		}
+	}
+}
+
 func TestFailedConnectionActorStaysSmall(t *testing.T) {
 	r := newRig(t)
 	a, b := r.start(), r.start()
