@@ -118,13 +118,13 @@ func (c *Conn) fail(err *Error, senderQuiet bool) {
 	}
 	p.activate() // so that it comes to rest, and is forgotten in time
 	c.refundCredit()
+	c.state = draining
+	n.observer.Changed(c) // the cause is known before any request fails
 	if c.held > 0 {
 		c.releaseHeld()
 	}
 	if c.inFlight() || !c.outbound && !senderQuiet && c.exposed > 0 {
-		c.state = draining
 		p.fence(c)
-		n.observer.Changed(c)
 		return
 	}
 	c.end()
@@ -171,8 +171,6 @@ func (c *Conn) releaseHeld() {
 
 // end fails what is left of the requests. Arrivals stay, for later receives.
 func (c *Conn) end() {
-	c.state = ended
-	c.node.observer.Changed(c)
 	for _, l := range [...]*list{&c.matched, &c.unmatched, &c.offers, &c.buffers, &c.peeks} {
 		for l.first != nil {
 			if m := l.first; m.request != nil && !m.delivered {
@@ -181,6 +179,8 @@ func (c *Conn) end() {
 			c.complete(l, l.first)
 		}
 	}
+	c.state = ended
+	c.node.observer.Changed(c)
 }
 
 func (c *Conn) countRequest() {

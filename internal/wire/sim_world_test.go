@@ -300,7 +300,13 @@ func (h *host) Finished(token uint32, err *wire.Error) {
 	}
 }
 
-func (h *host) Changed(*wire.Conn)     {}
+// Another thread may act on the end of a connection at once.
+func (h *host) Changed(c *wire.Conn) {
+	if pending := c.Status().Pending; c.Ended() && pending > 0 {
+		h.world.fatalf("%s ended a connection with %d requests pending", h.name, pending)
+	}
+}
+
 func (h *host) Knocked(*wire.Listener) {}
 
 func (h *host) Log(level slog.Level, text string) {
