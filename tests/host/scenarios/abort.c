@@ -169,6 +169,7 @@ SCENARIO(close_against_frozen_peer, 2) {
     for (int i = 0; i < count; i++) channel_close(&channels[i]);
     OK(net_finalize());
     plugin_unload();
+    printf("closed everything in %.2f s\n", now() - start);
     expect_within(start, 2, "closing everything");
     expect_nothing_left();
     thaw(1);
