@@ -100,6 +100,7 @@ func TestSecondDeathDuringRecovery(t *testing.T) {
 }
 
 func TestFrozenRankIsLeftOutAndLearnsIt(t *testing.T) {
+	t.Parallel() // it mostly waits
 	ranks := jobtest.StartJob(t, 4, []string{"WEFT_PEER_TIMEOUT=2s"}, "10", "2")
 	for _, p := range ranks {
 		p.Await("running")
@@ -149,6 +150,20 @@ func TestTorchrunKeepsItsOwnPort(t *testing.T) {
 	start("0").Exits(0)
 	one.Await("joined as 1 of 2")
 	one.Exits(0)
+}
+
+// In a network and a mount namespace, where the name first fails and then is in /etc/hosts.
+func TestRanksMayStartBeforeTheNameResolves(t *testing.T) {
+	const script = `ip link set lo up; : >"$1"; mount --bind "$1" /etc/hosts
+		RANK=1 "$0" 10 2 & sleep 1
+		echo 127.0.0.1 job-0.invalid >>"$1"
+		RANK=0 "$0" 10 2; wait $!`
+	if exec.Command("unshare", "--net", "--mount", "ip", "link").Run() != nil {
+		t.Skip("namespaces are not allowed here")
+	}
+	t.Parallel() // it mostly waits, for the resolver to read the file again
+	jobtest.StartCommand(t, []string{"WORLD_SIZE=2", "WEFT_RENDEZVOUS=job-0.invalid:7000"},
+		"unshare", "--net", "--mount", "sh", "-ec", script, os.Args[0], t.TempDir()+"/hosts").Exits(0)
 }
 
 func TestNoLauncherIsAJobOfOne(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
+	"github.com/weft/weft/internal/fabric"
 )
 
 // A trial holds every rank's input, and so can work out what each should get.
@@ -320,6 +321,12 @@ func TestExchangeRoundARingCannotDeadlock(t *testing.T) {
 			err := collective.Exchange(ctx, g, (g.Rank()+1)%size, noise[g.Rank():][:n], from, got)
 			return expect("Exchange", err, got, noise[from:][:n])
 		})
+	}
+}
+
+func TestJoinConnectsNobody(t *testing.T) {
+	if newJob(t, 3); !fabric.Ledger().Empty() {
+		t.Error(fabric.Ledger())
 	}
 }
 

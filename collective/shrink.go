@@ -34,6 +34,13 @@ var errLeftOut = errors.New("collective: shrink: the other ranks have given this
 // The last collective may have succeeded on some survivors and failed on others.
 // If the network has split, each side forms a group: check Size if that matters.
 func (g *Group) Shrink(ctx context.Context) (*Group, error) {
+	return g.shrink(ctx, fruitlessTries)
+}
+
+// fruitlessTries ends the attempts of ranks that all answer, but that the fabric cannot connect.
+const fruitlessTries = 2
+
+func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
 	g.fail(g.rank, errShrinking)
 	next, err := g.regroup(ctx)
 	if err != nil {
@@ -44,8 +51,11 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 		return next, nil
 	}
 	defer next.Close()
-	if lost, ok := errors.AsType[*RankError](err); ok && lost.Rank != next.rank && next.Size() < g.Size() {
-		return next.Shrink(ctx) // another has gone meanwhile
+	if next.Size() == g.Size() {
+		tries--
+	}
+	if lost, ok := errors.AsType[*RankError](err); ok && lost.Rank != next.rank && tries > 0 {
+		return next.shrink(ctx, tries) // another has gone meanwhile
 	}
 	return nil, err
 }

@@ -3,6 +3,8 @@ package launcher
 import (
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 const loopback = "127.0.0.1"
@@ -22,6 +24,20 @@ func openMPIAddress(env Env, p Place) string {
 		return onHost(addresses[:end], p.Job)
 	}
 	return ""
+}
+
+// hydraJob tells apart the jobs of MPICH's mpirun on one host, which have no name
+// in the environment, by the process at the other end of the PMI socket.
+func hydraJob(env Env, p Place) string {
+	fd, err := strconv.Atoi(env("PMI_FD"))
+	if err != nil || env("MPI_LOCALNRANKS") != strconv.Itoa(p.Size) {
+		return ""
+	}
+	proxy, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return ""
+	}
+	return "hydra." + strconv.Itoa(int(proxy.Pid))
 }
 
 // hydraAddress serves MPICH's mpirun, and srun when it speaks PMI.

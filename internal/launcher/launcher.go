@@ -3,6 +3,7 @@
 package launcher
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -84,7 +85,7 @@ func (l launcher) place(env Env) (p Place, err error) {
 		for _, name := range l.job {
 			p.Job += "." + env(name)
 		}
-		p.Job = strings.Trim(p.Job, ".")
+		p.Job = cmp.Or(strings.Trim(p.Job, "."), hydraJob(env, p))
 	}
 	if p.Rendezvous = env(RendezvousVariable); p.Rendezvous == "" {
 		p.Rendezvous, err = masterAddress(env, p)

@@ -2,10 +2,13 @@ package launcher
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,6 +41,19 @@ func TestDetect(t *testing.T) {
 		if got, err := Detect(envOf(settings)); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v; want %+v", settings, got, err, want)
 		}
+	}
+}
+
+func TestLocalMPICHJobIsNamedAfterItsProxy(t *testing.T) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	got, err := Detect(envOf(fmt.Sprint("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2 PMI_FD=", pair[0])))
+	if want := fmt.Sprint("hydra.", os.Getpid()); err != nil || got.Job != want {
+		t.Errorf("got %+v, %v; want job %s", got, err, want)
 	}
 }
 

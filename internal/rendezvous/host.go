@@ -3,6 +3,7 @@ package rendezvous
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -60,7 +61,10 @@ func serve(ctx context.Context, place launcher.Place, host, port string) (Table,
 	var config net.ListenConfig
 	door, err := config.Listen(ctx, "tcp", net.JoinHostPort(host, port))
 	if err != nil {
-		return Table{}, nil, fmt.Errorf("serve the rendezvous: %w (a duplicate rank 0 or another job may have the port; %s chooses another)", err, launcher.RendezvousVariable)
+		if objection := knock(ctx, place); objection != nil {
+			return Table{}, nil, objection
+		}
+		return Table{}, nil, fmt.Errorf("serve the rendezvous: %w; %s chooses another address", err, launcher.RendezvousVariable)
 	}
 	listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
@@ -92,6 +96,22 @@ func serve(ctx context.Context, place launcher.Place, host, port string) (Table,
 	}
 	m.tellAll(notice{Table: &table})
 	return table, listener, nil
+}
+
+// knock comes as a guest to an address that is taken. If another rank 0 has it,
+// both learn what is wrong.
+func knock(ctx context.Context, place launcher.Place) *objection {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", place.Rendezvous)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	defer record.Bind(ctx, conn)()
+	_, err = await(ctx, conn, arrival{record.Text(place.Job), 0, place.Size, Self("")})
+	heard, _ := errors.AsType[*objection](err)
+	return heard
 }
 
 // greet passes a guest on, and then keeps watch on its connection.

@@ -51,6 +51,11 @@ type notice struct {
 	Missing record.Text `json:",omitempty"`
 }
 
+// objection is rank 0's reason for turning a rank away, or for ending the meeting.
+type objection struct{ text record.Text }
+
+func (o *objection) Error() string { return "rank 0 says: " + string(o.text) }
+
 // Meet waits until every rank has come, or ctx ends. It returns their table and
 // the listener that the table gives for this rank.
 func Meet(ctx context.Context, place launcher.Place) (Table, net.Listener, error) {
@@ -96,7 +101,7 @@ func dial(ctx context.Context, address string) (net.Conn, error) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return nil, fmt.Errorf("rank 0 never came (%w): %w", last, record.Ended(ctx))
+			return nil, fmt.Errorf("rank 0 never came, or the job has met without this process (%w): %w", last, record.Ended(ctx))
 		}
 	}
 }
@@ -141,7 +146,7 @@ func await(ctx context.Context, conn net.Conn, self arrival) (Table, error) {
 		var n notice
 		switch n, err = record.Read[notice](conn, TableLimit); {
 		case n.Error != "":
-			return Table{}, fmt.Errorf("rank 0 says: %s", n.Error)
+			return Table{}, &objection{n.Error}
 		case n.Table != nil && len(n.Table.Members) != self.Size:
 			err = record.ErrForeign
 		case n.Table != nil:

@@ -84,7 +84,7 @@ func TestStrangersDoNotStopTheMeeting(t *testing.T) {
 	zero := j.start(ctx, 0)
 	_ = wantError(t, job{"theirs", j.address, 2}.start(ctx, 1), `is of another job, "theirs" and not "ours"`)
 	_ = wantError(t, job{"ours", j.address, 5}.start(ctx, 1), "with 5 ranks and not 2")
-	_ = wantError(t, j.start(ctx, 0), "duplicate rank 0")
+	_ = wantError(t, job{"theirs", j.address, 2}.start(ctx, 0), "is of another job")
 	for _, says := range []string{"", "GET / HTTP/1.1\r\n\r\n"} {
 		conn, err := net.Dial("tcp", j.address)
 		if err != nil {
@@ -102,6 +102,9 @@ func TestDuplicateRankIsNamedToAll(t *testing.T) {
 	j, ctx := newJob(t, 3), within(t, time.Minute)
 	for _, done := range []<-chan outcome{j.start(ctx, 0), j.start(ctx, 1), j.start(ctx, 1)} {
 		_ = wantError(t, done, "duplicate rank 1")
+	}
+	for _, done := range []<-chan outcome{j.start(ctx, 0), j.start(ctx, 0)} {
+		_ = wantError(t, done, "duplicate rank 0")
 	}
 }
 
