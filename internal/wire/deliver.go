@@ -88,10 +88,13 @@ func (p *Peer) deliver(packet []byte) {
 			p.drop(p.failure(Violation, "sent a frame that is malformed or out of place"))
 		}
 	}
-	if p.gone == nil && p.packets.Len() > maxQueued {
+	if p.gone == nil && p.packets.Len() > maxQueued && p.packets.Len() > maxQueued+p.pending*p.packetsPerFrame() {
 		p.drop(p.failure(Violation, "keeps sending frames without reading the answers"))
 	}
 }
+
+// packetsPerFrame is the most that one frame is split into.
+func (p *Peer) packetsPerFrame() int { return MaxPacket/(p.maxPacket-headerSize) + 1 }
 
 // dispatch tells whether the frame was legal.
 func (p *Peer) dispatch(f *frame) bool {

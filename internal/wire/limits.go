@@ -28,8 +28,8 @@ const (
 
 	// window is how many packets may be unacknowledged on the way to one peer.
 	window = 64
-	// maxQueued is how many may wait behind those. Each answers a request or
-	// a frame, so only a peer that sends without ever reading gets there.
+	// maxQueued is how many may wait behind those, beyond what pending requests
+	// account for. Only a peer that sends without ever reading gets there.
 	maxQueued = 1 << 14
 
 	// A peer may send peerCredit bytes ahead of their receives, until the

@@ -123,3 +123,32 @@ func TestSenderWithoutCreditGetsItsOffersAtOnce(t *testing.T) {
 		w.until(4*simStep, "transfer", func() bool { return send.done && receive.done })
 	}
 }
+
+// The bound on queued packets is for peers that do not read, not for callers that post much.
+func TestBurstOfSmallSendsIsNoFlood(t *testing.T) {
+	w, a, b := pair(t, rdma)
+	back := w.open(b, a)
+	var requests []*request
+	var flows []*flow
+	for range 10 {
+		flows = append(flows, w.open(a, b))
+	}
+	for _, f := range flows {
+		for range wire.MaxRequests {
+			b.receive(f.in, b.room(0, 2000))
+		}
+	}
+	w.run(10 * simTick)
+	for _, f := range flows {
+		for range wire.MaxRequests {
+			requests = append(requests, a.send(f.out, 0, noise[:2000]))
+		}
+	}
+	b.send(back.out, 0, noise[:10])
+	w.until(time.Minute, "transfer", func() bool { return len(a.requests)+len(b.requests) == 0 })
+	for _, r := range requests {
+		if r.err != nil {
+			t.Fatal(r.err)
+		}
+	}
+}
