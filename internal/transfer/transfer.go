@@ -173,12 +173,7 @@ func (l *load) remove(length uint32) { l.pieces, l.bytes = l.pieces-1, l.bytes-l
 // If not, it was refused for now, or a round has been started.
 func (l *lanes) post(rail int, o operation, offset uint64, call func(Piece) error) bool {
 	t := l.mover
-	// Receives leave room for sends, or two ends could each wait for the other's.
-	limit := t.config.Depth
-	if o.inbound {
-		limit /= 2
-	}
-	if t.ops[rail].Len() >= limit {
+	if t.ops[rail].Len() >= l.room(rail, o.inbound) {
 		l.crowded = true
 		return false
 	}
@@ -206,6 +201,22 @@ func (l *lanes) post(rail int, o operation, offset uint64, call func(Piece) erro
 		o.message.InFlight++
 	}
 	return true
+}
+
+// room returns how far this peer may fill a rail's queue. Receives leave room for
+// sends, or two ends could each wait for the other's. The last places are for a
+// peer's first piece, since a dead peer does not give its places back.
+func (l *lanes) room(rail int, inbound bool) int {
+	switch depth := l.mover.config.Depth; {
+	case inbound && l.receiving[rail].pieces > 0:
+		return depth / 2
+	case inbound:
+		return depth * 7 / 8
+	case l.sending[rail].pieces > 0:
+		return depth * 3 / 4
+	default:
+		return depth
+	}
 }
 
 func (l *lanes) startPump()    { l.refusing, l.crowded = 0, false }

@@ -253,3 +253,27 @@ func TestReplacementDoesNotSpreadAroundARing(t *testing.T) {
 		w.finish()
 	})
 }
+
+// Frozen peers never give back their places in the data endpoint's queue.
+func TestFrozenPeersLeaveRoomForOthers(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		w, a, b := pair(t, tr)
+		out, in := w.open(a, b), w.open(b, a)
+		frozen := w.addHost(tr)
+		to, from := w.open(a, frozen), w.open(frozen, a)
+		for range 2 * tr.depth {
+			frozen.receive(to.in, frozen.room(0, 20_000))
+			frozen.send(from.out, 0, noise[:20_000])
+		}
+		w.run(2 * simTick)
+		frozen.frozen = true
+		for range 2 * tr.depth {
+			a.send(to.out, 0, noise[:20_000])
+			a.receive(from.in, a.room(0, 20_000))
+		}
+		w.run(simTick)
+		out.load(20, 1, sized(20_000))
+		in.load(20, 1, sized(20_000))
+		w.until(200*time.Millisecond, "the healthy connections", func() bool { return out.complete() && in.complete() })
+	})
+}
