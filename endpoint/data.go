@@ -24,6 +24,7 @@ type dataPort struct {
 	depth    int
 	receives receives
 	self     wire.Route // for flushes
+	used     bool       // a piece has ended or landed, so there may be something to flush
 }
 
 // dataDepth is how many pieces a data endpoint may have posted.
@@ -72,6 +73,7 @@ func (d *dataPort) poll(r *rail) (bool, error) {
 			failure = c.Err
 		}
 		if c.Remote && failure == nil {
+			d.used = true
 			e.mover.Landed(r.index, c.Data)
 		}
 		switch {
@@ -80,6 +82,7 @@ func (d *dataPort) poll(r *rail) (bool, error) {
 		case op < 0:
 			// A write that failed here is one that its sender will miss.
 		case op < d.depth:
+			d.used = true
 			d.completed(op)
 			e.mover.Completed(r.index, uint32(op), c.Len, failure)
 		case d.completed(op):

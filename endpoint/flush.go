@@ -74,6 +74,12 @@ func (e *Endpoint) flush(c *Conn, token uint32, buffers []wire.Buffer) {
 func (e *Endpoint) postReads() {
 	for s := &e.flushes; s.waiting.Len() > 0; {
 		next := *s.waiting.At(0)
+		// A failed NIC cannot read, and need not: closing its endpoint ended its writes.
+		if d := next.rail.data; len(e.rails) > 1 && (d == nil || !d.used) {
+			s.waiting.Pop()
+			e.endRead(next.flush, nil)
+			continue
+		}
 		err := e.postRead(next)
 		if errors.Is(err, wire.ErrAgain) {
 			return
@@ -148,6 +154,7 @@ func (e *Endpoint) watchFlushes(elapsed time.Duration) {
 	s.setbacks++
 	for _, r := range e.rails {
 		if r.reads != [flushDepth]*flush{} || s.waiting.Len() > 0 && s.waiting.At(0).rail == r {
+			e.journal.record(slog.LevelWarn, "a read that flushes GPU memory got no answer on "+r.nic.Name+"; replacing the data endpoint")
 			e.node.DataFailed(r.index)
 		}
 	}

@@ -119,6 +119,18 @@ func TestUnequalRailCounts(t *testing.T) {
 	}
 }
 
+// A NIC that has failed cannot even read from itself, as a flush would have it do.
+func TestFlushSurvivesAFailedRail(t *testing.T) {
+	each(t, protocols, func(t *testing.T, protocol harness.Setup) {
+		setup := harness.Strict("efa").With(harness.GPU, namedRails(2), protocol)
+		fail := func(r *harness.Rank) { r.Machine.IP("address flush dev %s", harness.Rail(1)) }
+		harness.Job{
+			Scenario: "flush_after_failure", Setup: setup, Machines: harness.NewPair(t, 2),
+			At: map[string]func(*harness.Rank){"received": fail},
+		}.Run(t)
+	})
+}
+
 func TestEssentialsOverRails(t *testing.T) {
 	each(t, protocols, func(t *testing.T, protocol harness.Setup) {
 		for _, scenario := range slices.Concat(essentials, []string{"abort_in_ring", "abort_sender_midway"}) {

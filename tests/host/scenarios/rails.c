@@ -68,3 +68,21 @@ SCENARIO(bulk, 2) {
   channel_close(&channel);
   plugin_close();
 }
+
+// A rail fails between a receive into GPU memory and its flush.
+SCENARIO(flush_after_failure, 2) {
+  plugin_open();
+  allow_warnings();
+  channel_t channel = channel_between(MIB);
+  for (int round = 0; round < 3; round++) {
+    pass(&channel, MIB);
+    if (channel.sends) continue;
+    if (round == 0) checkpoint("received");
+    void *data = channel.buffer.address, *request;
+    OK(net_iflush(channel.comm, 1, &data, (int[]){MIB}, &channel.region, &request));
+    CHECK(request, "GPU memory was not flushed");
+    OK(await_result(request));
+  }
+  channel_close(&channel);
+  plugin_close();
+}
