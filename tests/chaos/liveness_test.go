@@ -16,39 +16,42 @@ import (
 	"github.com/weft/weft/tests/harness"
 )
 
-// Each application stays away for over a minute, one from a receive and one from a send.
+// An application stays away for over a minute, from a receive and from a send.
 func TestLongWaitOnALivePeerIsLoggedOnce(t *testing.T) {
-	t.Parallel()
-	underBoth(t, "65 s", func(t *testing.T, protocol harness.Setup) {
+	var checks []func()
+	for _, protocol := range protocols {
 		_, nodes := startCluster(t, 3, 2, protocol)
 		sender, receiver, away := nodes[0], nodes[1], nodes[2]
 		to, from := connect(sender, away), connect(away, receiver)
 		to.sender.allow(endless)
 		from.receiver.allow(endless)
-
-		time.Sleep(57 * time.Second)
-		expectWarnings(t, sender, 0)
-		expectWarnings(t, receiver, 0)
-		await(t, "both have warned", func() bool { return sender.warnings() != nil && receiver.warnings() != nil })
-		time.Sleep(4 * time.Second)
-		to.flow()
-		from.flow()
-		expectFlowing(t, to, from)
-		name := fmt.Sprintf("%s (process %d", away.host, away.pid())
-		expectWarnings(t, sender, 1, name, "is alive", "a send", "has not posted")
-		expectWarnings(t, receiver, 1, name, "is alive", "a receive", "has not posted")
-		expectWarnings(t, away, 0)
-		leave(nodes...)
-	})
+		checks = append(checks, func() {
+			await(t, "both have warned", func() bool { return sender.warnings() != nil && receiver.warnings() != nil })
+			to.flow()
+			from.flow()
+			expectFlowing(t, to, from)
+			name := fmt.Sprintf("%s (process %d", away.host, away.pid())
+			expectWarnings(t, sender, 1, name, "is alive", "has waited 6", "has not posted its receive")
+			expectWarnings(t, receiver, 1, name, "is alive", "has waited 6", "has not posted its send")
+			expectWarnings(t, away, 0)
+			leave(nodes...)
+		})
+	}
+	over := now() + 66*time.Second
+	t.Parallel() // only now, so that the minute runs while this test waits for its turn
+	time.Sleep(over - now())
+	for _, check := range checks {
+		check()
+	}
 }
 
 func TestLostPeerIsNamedOnce(t *testing.T) {
 	t.Parallel()
 	losses := map[string]func(*harness.Cluster, *puppet){
-		"killed":   func(_ *harness.Cluster, p *puppet) { p.kill() },
-		"frozen":   func(_ *harness.Cluster, p *puppet) { p.signal(syscall.SIGSTOP) },
-		"cut off":  func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropBoth, 1, 0, 1) },
-		"not told": func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropIn, 1, 0, 1) },
+		"killed":  func(_ *harness.Cluster, p *puppet) { p.kill() },
+		"frozen":  func(_ *harness.Cluster, p *puppet) { p.signal(syscall.SIGSTOP) },
+		"cut off": func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropBoth, 1, 0, 1) },
+		"deaf":    func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropIn, 1, 0, 1) },
 	}
 	for name, lose := range losses {
 		underBoth(t, name, func(t *testing.T, protocol harness.Setup) {
