@@ -17,7 +17,7 @@ func TestLifecycle(t *testing.T) {
 	each(t, scopes, func(t *testing.T, scope harness.Setup) {
 		run(t, scope,
 			"ends_by_finalize", "ends_by_unload abi=8", "ends_by_unload", "ends_by_exit abi=6", "ends_by_exit reloaded=1",
-			"calls_during_exit", "reload abi=8", "reload", "domain_owners", "listener_closed")
+			"ends_by_exit retried=1", "calls_during_exit", "reload abi=8", "reload", "domain_owners")
 		run(t, scope.With(harness.Faults()), "lean_init")
 	})
 }
@@ -27,6 +27,7 @@ func TestEveryCallMayFail(t *testing.T) {
 		"rdma":         harness.Faults().With(harness.RDMA),
 		"sendrecv":     harness.Faults().With(harness.SendRecv),
 		"thread scope": harness.Faults().With(harness.ThreadScope),
+		"two rails":    harness.Faults().With(harness.Env("WEFT_RAILS=lo,lo")),
 		"cxi":          harness.Strict("cxi"),
 		"efa, GPU":     harness.Strict("efa").With(harness.GPU),
 	}, func(t *testing.T, setup harness.Setup) { t.Log(harness.Job{Scenario: "sweep", Setup: setup}.Run(t)) })

@@ -128,6 +128,6 @@ nccl_result_t start(nccl_debug_logger_t logger, void **context) {
   if (result) return result;
   result = core->init(logger, (uintptr_t *)context);
   // Providers and GPU drivers have now registered their own exit handlers. Get ahead of them.
-  pthread_once(&started_once, detach_at_end);
+  if (!result) pthread_once(&started_once, detach_at_end);
   return result;
 }

@@ -54,7 +54,14 @@ SCENARIO(ends_by_unload, 2) {
   expect_orderly_closes();
 }
 
+// With retried=1 the first init fails before any provider has registered its exit handler.
 SCENARIO(ends_by_exit, 2) {
+  if (option("retried", 0)) {
+    plugin_load();
+    setenv("WEFT_PROGRESS", "wrong", true);
+    EXPECT(net_init(), NCCL_INVALID_ARGUMENT);
+    unsetenv("WEFT_PROGRESS");
+  }
   atexit(expect_orderly_closes);  // runs after the plugin's handler, which is registered later
   plugin_open();
   if (option("reloaded", 0)) {
