@@ -5,8 +5,10 @@ import "C"
 
 import (
 	"encoding/binary"
+	"errors"
 
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/wire"
 )
 
 // handle is NCCL's 128 bytes, which may lie at any address.
@@ -55,6 +57,9 @@ func (p *plugin) accept(id uint64) (*C.weft_comm, error) {
 		return nil, badArgument("the listener is not open")
 	}
 	conn, err := l.Accept()
+	if failure, ok := errors.AsType[*wire.Error](err); ok && failure.Kind == wire.Incompatible {
+		return nil, logged{err} // when the connector knocked
+	}
 	if conn == nil {
 		return nil, err
 	}

@@ -152,9 +152,13 @@ SCENARIO(disagreement, 2) {
   handle_t handle;
   void *listener = NULL;
   if (rank == 1) {
-    allow_warnings();
     OK(net_listen(&handle, &listener));
     tell(0, &handle, sizeof handle);
+    void *comm;
+    int result;
+    UNTIL((result = net_accept(listener, &comm))) continue;
+    EXPECT(result, NCCL_INVALID_USAGE);
+    expect_warning("protocol");
   } else {
     hear(1, &handle, sizeof handle);
     expect_refusal(&handle, NCCL_INVALID_USAGE, "protocol");
