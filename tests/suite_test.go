@@ -96,7 +96,7 @@ func TestProgressModes(t *testing.T) {
 
 func TestThreadScope(t *testing.T) {
 	each(t, protocols, func(t *testing.T, protocol harness.Setup) {
-		run(t, harness.ThreadScope.With(protocol, brief), slices.Concat(aborts, []string{"sizes", "threads", "contexts"})...)
+		run(t, harness.ThreadScope.With(protocol, brief), slices.Concat(endings, aborts, []string{"sizes", "threads", "contexts"})...)
 	})
 }
 

@@ -152,7 +152,10 @@ SCENARIO(remap, 2) {
   rest.buffer.address = rest.buffer.bytes += HALF;
   rest.buffer.size = HALF;
   buffer_map_anew(&rest.buffer);
+  int regions = census()->regions;
   OK(buffer_register(rest.comm, &rest.buffer, &rest.region));
+  // Where nothing is pinned, as on TCP, the data would arrive through a stale registration too.
+  CHECK(census()->regions > regions, "memory that was mapped anew got an old registration");
   pass(&rest, HALF);
   channel_release(&rest);
 
