@@ -73,7 +73,7 @@ func (b *collectiveBench) run(cmd *cobra.Command) error {
 		if err != nil || size < 0 || size > largestCollective {
 			return usagef("--sizes has %q, which is not a size from 0 to %s", text, formatSize(largestCollective))
 		}
-		sizes = append(sizes, int(size))
+		sizes = append(sizes, size)
 	}
 	if collbench.Types[b.Type] == nil {
 		return usagef("--type is %q, which is not an element type", b.Type)
