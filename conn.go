@@ -114,6 +114,9 @@ func (c *Conn) do(ctx context.Context, r *Request, h *half, tag uint64, data []b
 		}
 		select {
 		case <-room:
+		case <-h.Ended(): // nobody may ever wait for the requests that fill it
+			r.err = translate(h.Err(), h.Peer())
+			return r.err
 		case <-ctx.Done():
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/weft/weft"
 )
@@ -188,6 +189,39 @@ func TestFullConnectionRefusesRequestsAndHoldsCalls(t *testing.T) {
 	r.must(r.server.Close())
 	runtime.GC()
 	runtime.GC()
+}
+
+func TestCallOnAFullConnectionEndsWithItsPeer(t *testing.T) {
+	r := newRig(t)
+	client, server := r.connect()
+	for range 4096 {
+		server.StartRecv(1, nil)
+	}
+	r.must(client.Close())
+	_, err := server.Recv(r.ctx, 2, nil)
+	r.is(err, weft.ErrPeerClosed)
+}
+
+// Were it collected, its pinned memory would crash the program.
+func TestOnlyAClosedRuntimeIsCollected(t *testing.T) {
+	rt, err := weft.Open(t.Context(), quiet)
+	if err == nil {
+		_, err = rt.Alloc(1)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	forgotten := weak.Make(rt)
+	runtime.GC()
+	if rt = forgotten.Value(); rt == nil {
+		t.Fatal("an open runtime was collected")
+	}
+	if err := rt.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if runtime.GC(); forgotten.Value() != nil {
+		t.Error("a closed runtime is kept")
+	}
 }
 
 func TestCloseDeliversWhatWasSentAndEndsWhatWaits(t *testing.T) {

@@ -15,7 +15,8 @@ var (
 
 // A Request is a send or receive that has been started. Its memory belongs to
 // weft until it has been waited for, or its connection closed. Only one
-// goroutine at a time can wait for it; a second gets an error.
+// goroutine at a time can wait for it or call Done; a second's wait gets an
+// error, and leaves the request pending.
 type Request struct {
 	awaited atomic.Bool // guards the rest
 	slot    *slot       // nil once the result is in

@@ -19,6 +19,10 @@ import (
 // owner is the only one that the engine needs to tell apart here.
 const owner = 1
 
+// unclosed has every open runtime as a key. The engine may still use the memory
+// of one that the program has dropped, so the collector must not take it.
+var unclosed sync.Map
+
 // A Runtime owns the fabric's resources, and the listeners, connections and
 // buffers that use them. It is safe for concurrent use, and costs nothing while idle.
 type Runtime struct {
@@ -93,6 +97,7 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	rt.buffers.Store(new([]*Buffer))
 	rt.open, rt.stop = context.WithCancel(context.Background())
 	rt.closeOnce = sync.OnceValue(rt.close)
+	unclosed.Store(rt, nil)
 	return rt, nil
 }
 
@@ -154,6 +159,7 @@ func (rt *Runtime) PeerTimeout() time.Duration { return rt.settings.PeerTimeout 
 func (rt *Runtime) Close() error { return rt.closeOnce() }
 
 func (rt *Runtime) close() error {
+	defer unclosed.Delete(rt)
 	rt.mu.Lock()
 	rt.stop()
 	children := slices.Collect(maps.Keys(rt.children))
