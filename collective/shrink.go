@@ -62,6 +62,7 @@ func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
 
 func (g *Group) regroup(ctx context.Context) (*Group, error) {
 	m, state := g.mesh, &recovery{rank: g.rank}
+	id := digest(g.id + " shrunk")
 	var err error
 	m.update(func() {
 		switch {
@@ -70,14 +71,14 @@ func (g *Group) regroup(ctx context.Context) (*Group, error) {
 		case m.recoveries[g.id] != nil:
 			err = invalid("the group has been shrunk already")
 		default:
-			m.recoveries[g.id] = state
+			// Reserved in the same step, as the leader may now count this rank and dial it.
+			m.recoveries[g.id], m.groups[id] = state, nil
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	id := digest(g.id + " shrunk")
-	defer m.reserve(id)()
+	defer m.remove(id, nil)
 
 	survivors, err := g.findSurvivors(ctx, state)
 	if ctx.Err() != nil {
