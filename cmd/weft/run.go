@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"syscall"
 	"time"
@@ -67,6 +68,13 @@ func (j *localJob) run(ctx context.Context) error {
 	// The ranks die with the thread that started them, and so with this process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	// Their children do not, so neither a hangup nor a second Ctrl-C may end it before them.
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, release := signal.NotifyContext(ctx, signals...)
+	defer release()
 
 	j.running, j.exited = map[int]*exec.Cmd{}, make(chan int, j.size)
 	defer j.stop()

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,24 @@ func TestRunStopsAllOnInterrupt(t *testing.T) {
 	children := awaitChildren(p, 2)
 	if err := p.Process.Signal(syscall.SIGINT); err != nil {
 		t.Fatal(err)
+	}
+	p.Exits(130)
+	wantGone(t, children)
+}
+
+func TestRunLeavesNothingAfterAHangupOrASecondInterrupt(t *testing.T) {
+	// A signal that is caught here is not ignored there, even under nohup.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGHUP)
+	defer signal.Stop(caught)
+
+	p := startRanks(t, `trap "" TERM; `+sleeper, "-n", "2")
+	children := awaitChildren(p, 2)
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGINT} {
+		if err := p.Process.Signal(s); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(100 * time.Millisecond) // or the signals merge
 	}
 	p.Exits(130)
 	wantGone(t, children)
