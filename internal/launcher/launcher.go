@@ -53,7 +53,8 @@ type launcher struct {
 // Launchers nest: srun starts mpirun's daemons or torchrun, and so does a
 // Kubernetes Job. The innermost one started this process, so it comes first.
 var launchers = []launcher{
-	{RankVariable, []string{SizeVariable}, []string{"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}, nil},
+	// torchrun's count of restarts differs between hosts, so it cannot name the job.
+	{RankVariable, []string{SizeVariable}, []string{"TORCHELASTIC_RUN_ID"}, nil},
 	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIAddress},
 	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, hydraAddress},
 	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},

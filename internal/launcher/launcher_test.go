@@ -30,6 +30,8 @@ func TestDetect(t *testing.T) {
 		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=h MASTER_PORT=65535":           {1, 4, "", "h:65534"},
 		"RANK=1 WORLD_SIZE=4": {1, 4, "", ""},
 
+		"RANK=1 WORLD_SIZE=4 TORCHELASTIC_RUN_ID=r TORCHELASTIC_RESTART_COUNT=1": {1, 4, "r", ""},
+
 		slurm:                           {5, 8, "77.2", onHost("r1-gpu007", "77.2")},
 		"PMI_RANK=5 PMI_SIZE=8" + slurm: {5, 8, "77.2", onHost("r1-gpu007", "77.2")},
 
