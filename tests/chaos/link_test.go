@@ -74,14 +74,14 @@ func (e end) gaps(period gap, least time.Duration) (gaps []gap) {
 }
 
 // starting spaces out the costly part of the tests, which would starve those that are running.
-var starting = make(chan struct{}, 2)
+var starting = make(chan struct{}, 3)
 
 // startCluster starts one process on each of some new machines.
 func startCluster(t *testing.T, machines, rails int, setup harness.Setup) (*harness.Cluster, []*puppet) {
 	t.Helper()
+	c := harness.NewCluster(t, machines, rails)
 	starting <- struct{}{}
 	defer func() { <-starting }()
-	c := harness.NewCluster(t, machines, rails)
 	var puppets []*puppet
 	for machine := range machines {
 		puppets = append(puppets, startPuppet(t, c, machine, setup))
