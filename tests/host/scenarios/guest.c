@@ -129,8 +129,7 @@ static void expect_handlers(void) {
   EXPECT(caught, SIGSEGV);
 }
 
-// Only Go's monitor may oversleep by milliseconds. Any other thread would delay every control call.
-static void expect_one_slack_thread(void) {
+static int count_slack_threads(void) {
   int slack_threads = 0;
   DIR *threads = opendir("/proc/self/task");
   for (struct dirent *thread; (thread = readdir(threads));) {
@@ -143,7 +142,7 @@ static void expect_one_slack_thread(void) {
     fclose(file);
   }
   closedir(threads);
-  EXPECT(slack_threads, 1);
+  return slack_threads;
 }
 
 SCENARIO(signals, 1) {
@@ -162,7 +161,9 @@ SCENARIO(signals, 1) {
   pthread_sigmask(SIG_SETMASK, NULL, &mask_after);
   for (int s = 1; s < SIGRTMIN; s++) EXPECT(sigismember(&mask_after, s), sigismember(&mask_before, s));
   EXPECT(prctl(PR_GET_TIMERSLACK), slack);
-  if (geteuid() == 0) expect_one_slack_thread();  // nobody else may read another thread's
+  // Only Go's monitor may oversleep by milliseconds; any other thread would delay every control call.
+  // One that the monitor has just made has its slack until it first runs. Only root may read them.
+  UNTIL(geteuid() != 0 || count_slack_threads() == 1) continue;
 
   // A signal that the host blocks, to wait for it, would end the process on a thread of the plugin's.
   sigemptyset(&awaited);
