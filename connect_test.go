@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -15,6 +16,17 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/jobtest"
 )
+
+func TestOneLineSaysWhatWasChosenAndWhy(t *testing.T) {
+	var log strings.Builder
+	rt, err := weft.Open(t.Context(), weft.WithProvider("shm"), weft.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	if err == nil {
+		err = rt.Close()
+	}
+	if err != nil || strings.Count(log.String(), "provider shm (as named), protocol ") != 1 {
+		t.Errorf("%v:\n%s", err, &log)
+	}
+}
 
 func TestSharedMemoryUnlessEitherEndChooses(t *testing.T) {
 	r := newRig(t)
