@@ -76,10 +76,6 @@ func (g *Group) Size() int { return len(g.members) }
 // panics if there is no such rank.
 func (g *Group) JobRank(rank int) int { return g.members[rank] }
 
-// Host returns the host name of one of the group's ranks. It panics if there is
-// no such rank.
-func (g *Group) Host(rank int) string { return string(g.member(rank).Host) }
-
 func (g *Group) member(rank int) rendezvous.Member { return g.mesh.table.Members[g.members[rank]] }
 
 // Barrier returns once every rank has called it.
