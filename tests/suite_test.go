@@ -118,7 +118,8 @@ func TestUnderAddressSanitizer(t *testing.T) {
 		run(t, sanitized.With(harness.Env("ASAN_OPTIONS=detect_leaks=0")), essentials...)
 	})
 	t.Run("leaks too", func(t *testing.T) {
-		newer := sanitized.With(harness.Libfabric(t, "2.6"))
+		known := harness.Env("LSAN_OPTIONS=suppressions=" + harness.Source("tests/testdata/libfabric-leaks.txt"))
+		newer := sanitized.With(harness.Libfabric(t, "2.6"), known)
 		run(t, newer, "groups", "abort_repeatedly", "too_large", "contexts", "close_with_requests",
 			"listener_closed", "reload abi=8", "ends_by_unload connected=1", "bad_handles")
 		run(t, newer.With(harness.SendRecv), "both_ways", "abort_receiver_midway frozen=1")
