@@ -54,6 +54,10 @@ func openDataPort(r *rail) (*dataPort, error) {
 	if err != nil {
 		return nil, err
 	}
+	if e.config.Whole128 && !d.ep.Ordered128() {
+		err := fmt.Errorf("%s no longer promises the order that NCCL was told it has; set NCCL_PROTO=simple and start again", r.nic.Name)
+		return nil, errors.Join(err, d.undo.Unwind())
+	}
 	e.resources.Attach(r.index, d.lease, d.ep)
 	d.self.Address = string(d.ep.Name())
 	if err := d.receives.start(&d.port, d.depth+flushDepth, receiveCount, 0); err != nil {
@@ -66,6 +70,11 @@ func openDataPort(r *rail) (*dataPort, error) {
 func (d *dataPort) poll(r *rail) (bool, error) {
 	e := r.endpoint
 	completions, err := d.lease.CQ.Read()
+	// shm may have read these pieces from a sender that has given its memory up
+	// since. Such a sender has said so first.
+	for more := len(completions) > 0 && r.nic.Provider == "shm"; more; {
+		more = worker{e}.pollFrames(r)
+	}
 	for i := range completions {
 		c, op := &completions[i], int(completions[i].Op)
 		var failure error

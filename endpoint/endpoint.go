@@ -34,6 +34,7 @@ type Config struct {
 	NICs         []*fabric.NIC   // one for each rail
 	DeviceMemory bool
 	Attentive    bool // callers keep turning while any request is pending
+	Whole128     bool // data endpoints must keep each aligned 128 bytes whole
 	Transient    bool // the endpoint ends with its last user
 	Log          *slog.Logger
 }

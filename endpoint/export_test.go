@@ -3,6 +3,9 @@ package endpoint
 // FailActor fails the connection's actor, as a panic in it would.
 func (c *Conn) FailActor(cause error) { c.ref.Fail(cause) }
 
+// FailActor fails the listener's actor, as a panic in it would.
+func (l *Listener) FailActor(cause error) { l.ref.Fail(cause) }
+
 // PanicOnClose makes the connection's actor panic as it drains.
 func (c *Conn) PanicOnClose() { c.endpoint.engine.Do(func() { c.wire = nil }) }
 

@@ -113,8 +113,11 @@ func (l listenerActor) Receive(_ *actors.Context, msg actors.Message) {
 
 func (l listenerActor) Drain(c *actors.Context) { c.Finish() }
 
-func (l listenerActor) Release(error) {
+func (l listenerActor) Release(cause error) {
 	e := l.endpoint
+	if cause != nil && !e.broken {
+		e.fail(cause) // it may have left the node half changed
+	}
 	// Accept must now ask, and so learn that the listener has closed.
 	defer close(l.ready)
 	defer l.pending.Store(true)

@@ -86,6 +86,20 @@ func TestFailedConnectionActorStaysSmall(t *testing.T) {
 	r.transfer(out, in, mebibyte, nil)
 }
 
+func TestFailedListenerRestartsItsDomain(t *testing.T) {
+	r := newRig(t)
+	rt := r.start()
+	l, err := rt.Listen(0, 0)
+	r.ok(err)
+	l.FailActor(errors.New("sabotage"))
+	r.eventually("the restart is counted", func() bool { return rt.Snapshot(false).Devices[0].Restarts == 1 })
+	if _, err := l.Accept(); err == nil || !strings.Contains(err.Error(), "sabotage") {
+		t.Errorf("got %v", err)
+	}
+	out, in := r.connect(rt, rt, 0, mebibyte)
+	r.transfer(out, in, mebibyte, nil)
+}
+
 func TestDeviceGivesUpAndOthersGoOn(t *testing.T) {
 	r := newRig(t)
 	r.settings.Rails = [][]string{{"lo"}, {"lo"}}

@@ -57,8 +57,9 @@ func (d *device) state() deviceState {
 }
 
 type endpointRequest struct {
-	thread int
-	reply  actors.Reply[*endpoint.Endpoint]
+	thread  int
+	askedAt time.Time
+	reply   actors.Reply[*endpoint.Endpoint]
 }
 
 // endpointFor returns the endpoint that serves a thread.
@@ -67,7 +68,7 @@ func (d *device) endpointFor(thread int) (*endpoint.Endpoint, error) {
 		return e, nil
 	}
 	e, err := actors.Ask(d.ref, askPatience, func(reply actors.Reply[*endpoint.Endpoint]) actors.Message {
-		return endpointRequest{thread, reply}
+		return endpointRequest{thread, time.Now(), reply}
 	})
 	if errors.Is(err, actors.ErrStopped) {
 		return nil, &wire.Error{Kind: wire.Stopped, Err: err}
@@ -108,6 +109,9 @@ func (d *device) serve(c *actors.Context, request endpointRequest) {
 	if d.current.failure != nil {
 		request.reply.Send(nil, d.current.failure)
 		return
+	}
+	if time.Since(request.askedAt) > askPatience {
+		return // the caller has given up
 	}
 	wait := time.Until(d.notBefore)
 	// A failed domain must have ended, and been counted, before the next starts.

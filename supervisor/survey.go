@@ -36,7 +36,8 @@ type machine struct {
 	host              *topology.Host
 	library, provider string
 	forNCCL           bool
-	physical          int // devices
+	whole128          bool // NCCL may use LL and LL128
+	physical          int  // devices
 	driver            *gpu.Driver
 	abilities         map[*fabric.NIC]domain.Abilities
 }
@@ -70,6 +71,10 @@ func survey(o Options) (*machine, []Device, error) {
 	m.host.ApplyDefaults(&m.settings, m.log)
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
+		// A receiver that copies straight from its sender's memory cannot be fenced off.
+		if strings.Contains(m.settings.Provider, "shm") && config.Getenv("FI_SHM_DISABLE_CMA") == "" {
+			config.Publish("FI_SHM_DISABLE_CMA", "1")
+		}
 		if m.driver, noDriver = gpu.Load(); noDriver == nil {
 			query.DeviceMemory, query.Iface = true, m.driver.Iface()
 		}
@@ -181,7 +186,7 @@ func (m *machine) prepareNCCL(devices []Device, grouped []topology.Device) error
 	topology.LimitProtocols(whole128, m.log)
 	if whole128 {
 		// The NIC keeps a line whole for a GPU that polls it, and a copy by the CPU does not.
-		m.settings.EagerMax = -1
+		m.settings.EagerMax, m.whole128 = -1, true
 		m.log.Info("small messages are written by the NIC, whatever OFI_NCCL_EAGER_MAX_SIZE says, so that LL and LL128 are safe")
 	}
 	return nil
@@ -208,7 +213,7 @@ func (m *machine) announce(found fabric.Discovery, protocolReason string, device
 func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
 	return domain.Config{
 		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
-			Attentive: m.forNCCL, Transient: forOneThread, Log: m.log},
+			Attentive: m.forNCCL, Whole128: m.whole128, Transient: forOneThread, Log: m.log},
 		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
 	}
 }

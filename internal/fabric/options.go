@@ -17,7 +17,7 @@ func (e *Endpoint) configure(o EndpointOptions) error {
 	if e.nic.Traits.DeviceMemory && e.nic.iface != ROCm {
 		// A provider's own CUDA calls can deadlock against a running NCCL kernel.
 		if status := e.setFlag(C.WEFT_OPT_CUDA_API_PERMITTED, false); status != 0 && o.DeviceMemory {
-			return fmt.Errorf("the provider cannot move GPU memory without calling CUDA: %w",
+			return fmt.Errorf("the provider cannot move GPU memory without calling CUDA (cxi needs gdrcopy for that): %w",
 				check("set FI_OPT_CUDA_API_PERMITTED", status))
 		}
 	}

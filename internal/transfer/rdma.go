@@ -109,7 +109,7 @@ func (t *Mover) Landed(rail int, data uint64) {
 		data = uint64(uint32(data))
 	}
 	e := t.tickets.Get(uint32(data))
-	if e.message == nil {
+	if e.message == nil || rail >= len(e.writer.peer.Speeds()) {
 		t.Strays++
 		return
 	}

@@ -53,8 +53,8 @@ const (
 const (
 	firstPacketRoom = 512
 	ackEvery        = window / 4
-	// goodbyePatience is how long a goodbye alone is worth waiting for.
-	goodbyePatience = 200 * time.Millisecond
+	// goodbyePatience is how long closes and a goodbye, without data, are worth waiting for.
+	goodbyePatience = 300 * time.Millisecond
 )
 
 // reserve returns the packet that takes the next frame, with room to append
@@ -211,7 +211,6 @@ func (p *Peer) sayGoodbye() {
 		return
 	}
 	p.goodbye, p.leftAt = true, p.node.now
-	p.lastData = p.nextSequence() // closes are worth waiting for too
 	p.commit(append(p.reserve(1), byte(goodbyeFrame)), urgent)
 }
 
