@@ -5,7 +5,9 @@ import "C"
 
 import (
 	"runtime"
+	"runtime/metrics"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/weft/weft/actors"
@@ -14,7 +16,8 @@ import (
 
 // takeCensus reports what is alive, so that a C host can prove that nothing leaks.
 func takeCensus(census *C.weft_census) {
-	runtime.GC()
+	goroutines := runtime.NumGoroutine() - 1 // but for this call's; counted first, so that what they held is collected
+	collectGarbage()
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
 	ledger := fabric.Ledger()
@@ -27,7 +30,7 @@ func takeCensus(census *C.weft_census) {
 		bad_closes:  C.int(ledger.OutOfOrder + ledger.Refused),
 		closes:      C.uint64_t(ledger.Closes),
 		actors:      C.int(actors.Live()),
-		goroutines:  C.int(runtime.NumGoroutine() - 1), // but for this call's
+		goroutines:  C.int(goroutines),
 	}
 	for _, open := range ledger.Open {
 		census.objects += C.int(open)
@@ -38,6 +41,17 @@ func takeCensus(census *C.weft_census) {
 		copy(textRoom(census.latest_closes[i][:]), closed.String())
 	}
 	runtime.Stack(textRoom(census.stacks[:]), true)
+}
+
+// collectGarbage also waits for the cleanups that free C memory, such as a domain's mailbox.
+func collectGarbage() {
+	runtime.GC()
+	cleanups := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
+		if metrics.Read(cleanups); cleanups[1].Value.Uint64() >= cleanups[0].Value.Uint64() {
+			return
+		}
+	}
 }
 
 // textRoom is a zeroed C array without its last byte, which ends the string.
