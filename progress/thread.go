@@ -26,7 +26,7 @@ const (
 
 	// Without descriptors it sleeps for an eighth of the time it has been idle.
 	shortestDoze = 20 * time.Microsecond
-	longestDoze  = 10 * time.Millisecond
+	longestDoze  = 25 * time.Millisecond
 
 	forever = time.Duration(-1)
 )
