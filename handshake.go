@@ -37,6 +37,9 @@ func (h handshake) run(o connOptions) (*Conn, error) {
 	if !o.chosen {
 		ours.Memory, o.device = h.rt.identity, h.rt.network.carrierOf(h.stream.LocalAddr())
 	}
+	if h.rt.sharedFailed.Load() {
+		ours.Memory = ""
+	}
 	theirs, err := swap(h.stream, ours)
 	if err != nil {
 		return nil, err
@@ -47,7 +50,8 @@ func (h handshake) run(o connOptions) (*Conn, error) {
 		if _, broken := errors.AsType[*streamError](err); err == nil || broken || h.ctx.Err() != nil {
 			return c, err
 		}
-		h.rt.log.Warn("shared memory has failed, so this connection uses the network", "error", err)
+		h.rt.sharedFailed.Store(true)
+		h.rt.log.Warn("shared memory has failed, so new connections use the network", "error", err)
 	}
 	return h.over(h.rt.network, o.device, nil)
 }

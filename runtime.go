@@ -39,6 +39,8 @@ type Runtime struct {
 	sharedOnce sync.Once
 	shared     *transport // started by the first connection within this host
 	sharedErr  error
+	// sharedFailed spares later connections the wait for the same failure.
+	sharedFailed atomic.Bool
 
 	mu       sync.Mutex
 	children map[io.Closer]struct{}

@@ -115,7 +115,7 @@ func TestBadArgumentsOnOneRankHangNobody(t *testing.T) {
 
 func blames(err error, rank int, kind error) error {
 	if failed, ok := errors.AsType[*collective.RankError](err); !ok || failed.Rank != rank || !errors.Is(err, kind) {
-		return fmt.Errorf("want rank %d and %q, got: %w", rank, kind, err)
+		return fmt.Errorf("want rank %d and %q, got: %w", rank, kind.Error(), err)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func StartCommand(t *testing.T, env []string, name string, args ...string) *Proc
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output, err := p.StdoutPipe()
 	if p.Stderr = p.Stdout; err == nil {
-		err = p.Cmd.Start()
+		err = p.Start()
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -87,7 +87,7 @@ func StartCommand(t *testing.T, env []string, name string, args ...string) *Proc
 			p.lines = append(p.lines, lines.Text())
 			p.mu.Unlock()
 		}
-		p.err = p.Cmd.Wait()
+		p.err = p.Wait()
 	}()
 	t.Cleanup(p.Kill)
 	return p

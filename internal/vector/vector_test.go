@@ -36,7 +36,7 @@ func same[T number](x, y T) bool {
 func onEveryLevel(t *testing.T, test func(t *testing.T)) {
 	best := level
 	defer func() { level = best }()
-	for level = 0; level <= best; level++ {
+	for level = range best + 1 {
 		t.Run(fmt.Sprint("level", level), test)
 	}
 }
