@@ -73,7 +73,7 @@ func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found A
 		return found, nil
 	}
 	found.NoDeviceMemory, found.NoDMABuf = driver.Trial(func(m fabric.Memory) error {
-		if m.DMABuf != nil && !(nic.Traits.DMABuf && settings.DMABuf) {
+		if m.DMABuf != nil && (!nic.Traits.DMABuf || !settings.DMABuf) {
 			return errors.New("DMA-BUF is switched off, or this libfabric lacks it")
 		}
 		opened, err := d.openRegion(target{lease.Domain, ep}, m)

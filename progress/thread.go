@@ -151,8 +151,7 @@ func (t *thread) spin() time.Duration {
 const shortestTick = 20 * time.Millisecond
 
 // tick runs the worker's timers if they are due, and returns the time to the next.
-func (t *thread) tick(now time.Time) (wait time.Duration) {
-	wait = forever
+func (t *thread) tick(now time.Time) time.Duration {
 	defer t.recoverWorker()
 	if t.worker == nil || t.worker.TickInterval() == 0 {
 		t.lastTick = now

@@ -228,8 +228,8 @@ func (n *Node) Tick(elapsed time.Duration) {
 	}
 	n.now += step
 
-	for i := 0; i < len(n.active); i++ {
-		n.active[i].tick(step)
+	for _, p := range n.active {
+		p.tick(step)
 	}
 	n.tendRails()
 	kept := n.active[:0]

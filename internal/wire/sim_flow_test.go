@@ -10,7 +10,6 @@ import (
 
 type request struct {
 	buffers []*buffer
-	first   int // the number of its first message in its flow
 	done    bool
 	err     *wire.Error
 }

@@ -292,6 +292,7 @@ func (h *host) Finished(token uint32, err *wire.Error) {
 	r := h.requests[token]
 	if r == nil {
 		h.world.fatalf("%s finished request %d twice", h.name, token)
+		return
 	}
 	delete(h.requests, token)
 	r.done, r.err = true, err
