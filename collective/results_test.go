@@ -26,7 +26,7 @@ type trial struct {
 // noise is cut into the inputs of many trials, since element by element the race
 // detector is slow. For the same reason it is off in two loops below.
 func noise() []int64 {
-	random, values := rand.New(rand.NewPCG(8, 8)), make([]int64, 1<<20)
+	random, values := rand.New(rand.NewPCG(8, 8)), make([]int64, 1_200_000)
 	for i := range values {
 		values[i] = random.Int64()
 	}
@@ -161,7 +161,7 @@ func TestEveryCollectiveOnOneToNineRanks(t *testing.T) {
 			part := world.first(t, size)
 			part.try(t, noise, lengths...)
 			// The ring, and a chain; for the smaller groups, with several chunks in a lane.
-			part.each(t, newTrial(noise, size, max(140_003, map[int]int{2: 600_011, 3: 800_011}[size]), size-1, size%2 == 0).run)
+			part.each(t, newTrial(noise, size, max(140_003, map[int]int{2: 1_100_011, 3: 800_011}[size]), size-1, size%2 == 0).run)
 		})
 	}
 }
@@ -279,7 +279,7 @@ func TestSameBitsOnEveryRankInEveryRun(t *testing.T) {
 }
 
 func TestScratchIsBounded(t *testing.T) {
-	const size, limit = 64 << 20, 16 << 20
+	const size, limit = 64 << 20, 24 << 20
 	world, data := newJob(t, 2), [][]byte{make([]byte, size), make([]byte, size)}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)

@@ -1,9 +1,9 @@
 package collective
 
 // Long vectors move in chunks, several at a time, so that one chunk is reduced
-// while others travel, and is still in the cache when it is sent on.
+// while others travel. Smaller chunks measured slower on TCP.
 const (
-	chunkSize = 1 << 20
+	chunkSize = 2 << 20
 	lanes     = 2
 	// Each lane receives into one chunk of scratch while it sends from another.
 	scratchSize = max(2*lanes*chunkSize, halvingMax)
