@@ -92,6 +92,8 @@ func (e *Endpoint) fail(cause error) {
 }
 
 func (e *Endpoint) distrust(cause error) {
+	// Said before any request fails, since its caller may then end the process.
+	e.config.Log.Warn("a domain has failed, and its connections with it: " + cause.Error())
 	e.broken, e.failure = true, cause
 	e.failed.Store(true)
 	e.retired.Store(true)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -157,7 +158,8 @@ func (d *device) bury(stopped actors.ChildStopped) {
 	}
 	s.restarts++
 	d.notBefore = now.Add(delay)
-	d.machine.log.Warn(fmt.Sprintf("a domain of device %s failed, and its connections with it; new ones work in %v: %v", d.Name, delay, stopped.Err))
+	d.machine.log.Warn(fmt.Sprintf("device %s takes new connections again in %v, after its domain failed: %s",
+		d.Name, delay, strings.SplitN(stopped.Err.Error(), "\n", 2)[0]))
 }
 
 func (d *device) snapshot(detailed bool) stats.Device {
