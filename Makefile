@@ -92,6 +92,7 @@ test: test-packages
 
 test-verbs: test-packages
 	@scripts/need-packages verbs
+	scripts/softroce --download
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
 
 test-dist: test-packages
