@@ -75,6 +75,9 @@ func (b *collectiveBench) run(cmd *cobra.Command) error {
 		}
 		sizes = append(sizes, size)
 	}
+	if len(sizes) == 0 {
+		return usagef("--sizes is empty")
+	}
 	if collbench.Types[b.Type] == nil {
 		return usagef("--type is %q, which is not an element type", b.Type)
 	}

@@ -59,7 +59,29 @@ The exit status is 0 for success, 1 for a failure and 2 for a wrong command line
 		newLoadCommand(),
 		newRunCommand(),
 	)
+	refuseUnknownTopics(root)
 	return root
+}
+
+// refuseUnknownTopics corrects cobra's own commands, which would print help and succeed.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Example = "  weft help bench allreduce"
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				if _, rest, err := root.Find(topic); err != nil || len(rest) > 0 {
+					return fmt.Errorf("there is no command %q", strings.Join(topic, " "))
+				}
+				return nil
+			}
+		case "completion":
+			cmd.Example = "  source <(weft completion bash)"
+			cmd.RunE = func(*cobra.Command, []string) error { return usagef("name a shell: bash, fish, powershell or zsh") }
+		}
+	}
 }
 
 // execute runs a command line. The first signal cancels the command's context, and a second kills.

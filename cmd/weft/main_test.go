@@ -56,6 +56,11 @@ func decode[T any](t *testing.T, output string) (report T) {
 func TestMistakesInTheCommandLine(t *testing.T) {
 	for line, text := range map[string]string{
 		"bnech":                           "Did you mean",
+		"help bnech":                      `no command "bnech"`,
+		"help bench nothing":              `no command "bench nothing"`,
+		"completion":                      "name a shell",
+		"completion csh":                  "unknown command",
+		"bench allreduce --sizes=":        "--sizes is empty",
 		"env --jsno":                      "unknown flag",
 		"devices 0":                       "unknown command",
 		"bench --sizes 8,2G":              `"2G" is not a size`,
@@ -83,10 +88,13 @@ func TestHelp(t *testing.T) {
 			t.Errorf("%s lacks a summary or an example", cmd.CommandPath())
 		}
 		for _, sub := range cmd.Commands() {
-			visit(sub)
+			if cmd.Name() != "completion" { // cobra gives each shell its instructions
+				visit(sub)
+			}
 		}
 	}
 	visit(newRootCommand())
+	command(t, nil, "help bench allreduce", 0, "--in-place")
 	command(t, nil, "completion bash", 0, "__start_weft")
 }
 

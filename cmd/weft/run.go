@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"slices"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -134,14 +136,34 @@ func (j *localJob) reap(rank int) *os.ProcessState {
 
 func (j *localJob) stop() {
 	j.signal(syscall.SIGTERM)
-	for impatient := time.After(stopPatience); len(j.running) > 0; {
-		select {
-		case rank := <-j.exited:
-			j.reap(rank)
-		case <-impatient:
-			j.signal(syscall.SIGKILL)
-		}
+	// A wrapper script dies at once, and the program under it must still have its time.
+	for deadline := time.Now().Add(stopPatience); j.busy() && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
 	}
+	j.signal(syscall.SIGKILL)
+	for len(j.running) > 0 {
+		j.reap(<-j.exited)
+	}
+}
+
+// busy tells whether a rank, or anything that one started, has yet to exit.
+func (j *localJob) busy() bool {
+	if len(j.exited) < len(j.running) {
+		return true
+	}
+	groups := map[int]bool{}
+	for _, rank := range j.running {
+		groups[rank.Process.Pid] = true
+	}
+	processes, _ := os.ReadDir("/proc") // without it, only the ranks are waited for
+	return slices.ContainsFunc(processes, func(entry os.DirEntry) bool {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || groups[pid] {
+			return false
+		}
+		group, err := unix.Getpgid(pid)
+		return err == nil && groups[group]
+	})
 }
 
 func (j *localJob) signal(s syscall.Signal) {

@@ -74,6 +74,16 @@ func TestRunStopsAllOnInterrupt(t *testing.T) {
 	wantGone(t, children)
 }
 
+func TestRunLetsAWrappedProgramCleanUp(t *testing.T) {
+	p := startRanks(t, `sh -c 'trap "sleep 0.2; echo saved; exit" TERM; sleep 100 & echo ready; wait' & wait`)
+	p.Await("ready")
+	if err := p.Process.Signal(syscall.SIGINT); err != nil {
+		t.Fatal(err)
+	}
+	p.Await("saved")
+	p.Exits(130)
+}
+
 func TestRunLeavesNothingAfterAHangupOrASecondInterrupt(t *testing.T) {
 	// A signal that is caught here is not ignored there, even under nohup.
 	caught := make(chan os.Signal, 1)
