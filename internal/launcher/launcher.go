@@ -57,18 +57,26 @@ var launchers = []launcher{
 	{RankVariable, []string{SizeVariable}, []string{"TORCHELASTIC_RUN_ID"}, nil},
 	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIAddress},
 	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, hydraAddress},
-	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},
+	{slurmRank, []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},
 	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "JOB_COMPLETIONS"}, nil, kubernetesAddress},
 }
 
 // Detect finds the launcher that started this process.
 func Detect(env Env) (Place, error) {
 	for _, l := range launchers {
-		if env(l.rank) != "" {
+		if env(l.rank) != "" && (l.rank != slurmRank || !env.inBatchScript()) {
 			return l.place(env)
 		}
 	}
 	return Place{}, ErrNone
+}
+
+const slurmRank = "SLURM_PROCID"
+
+// inBatchScript tells whether sbatch started this process, without srun. It
+// then looks like rank 0 of a job whose other ranks never start.
+func (env Env) inBatchScript() bool {
+	return env("ENVIRONMENT") == "BATCH" && env("SLURM_STEP_ID") == ""
 }
 
 func (l launcher) place(env Env) (p Place, err error) {

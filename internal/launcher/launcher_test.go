@@ -23,7 +23,7 @@ func envOf(settings string) Env {
 }
 
 func TestDetect(t *testing.T) {
-	const slurm = " SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_STEP_NODELIST=r[1-2]-gpu[007,010-012],login"
+	const slurm = " ENVIRONMENT=BATCH SLURM_PROCID=5 SLURM_NTASKS=8 SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_STEP_NODELIST=r[1-2]-gpu[007,010-012],login"
 	for settings, want := range map[string]Place{
 		"RANK=1 WORLD_SIZE=2 WEFT_JOB=j WEFT_RENDEZVOUS=h:1" + slurm:    {1, 2, "j", "h:1"},
 		"RANK=1 WORLD_SIZE=4 MASTER_ADDR=::1 MASTER_PORT=29500" + slurm: {1, 4, "", "[::1]:29501"},
@@ -71,7 +71,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", settings, err, want)
 		}
 	}
-	if _, err := Detect(envOf("")); !errors.Is(err, ErrNone) {
-		t.Errorf("no settings: got %v", err)
+}
+
+func TestNoLauncher(t *testing.T) {
+	for _, settings := range []string{"", "ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=77"} {
+		if got, err := Detect(envOf(settings)); !errors.Is(err, ErrNone) {
+			t.Errorf("%q: got %+v, %v", settings, got, err)
+		}
 	}
 }
