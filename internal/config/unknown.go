@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 const (
@@ -23,7 +25,7 @@ func unknownNames(env map[string]string) []string {
 		if !own && !compat || strings.HasPrefix(name, testPrefix) || isSetting(name) || strings.TrimSpace(env[name]) == "" {
 			continue
 		}
-		shown, meant := printable(name), suggest(upper)
+		shown, meant := plain.Text(fmt.Sprintf("%.100s", name)), suggest(upper)
 		switch {
 		case meant != "":
 			warnings = append(warnings, fmt.Sprintf("%s is not a setting and is ignored; did you mean %s?", shown, meant))
@@ -41,12 +43,6 @@ func unknownNames(env map[string]string) []string {
 
 func isSetting(name string) bool {
 	return slices.ContainsFunc(table, func(row setting) bool { return row.name == name })
-}
-
-// printable escapes whatever in a name could steer a terminal.
-func printable(name string) string {
-	quoted := fmt.Sprintf("%.100q", name)
-	return quoted[1 : len(quoted)-1]
 }
 
 // suggest returns the setting that name is a slip for, or "". A name of our

@@ -10,8 +10,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
 	"time"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 // The mark ends in the version of every protocol built on records.
@@ -85,14 +86,6 @@ type Text string
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (t *Text) UnmarshalText(raw []byte) error {
-	var safe []byte
-	for _, r := range string(raw) {
-		if strconv.IsPrint(r) {
-			safe = append(safe, string(r)...)
-		} else {
-			safe = fmt.Appendf(safe, `\u%04x`, r)
-		}
-	}
-	*t = Text(safe)
+	*t = Text(plain.Text(string(raw)))
 	return nil
 }

@@ -19,7 +19,7 @@ func TestTextArrivesAsTextAndTheRestIsLeft(t *testing.T) {
 	}
 	stream.WriteString("rest")
 	got, err := Read[Text](&stream, Small)
-	if err != nil || got != `é\u001b[2J\u000a` || stream.String() != "rest" {
+	if err != nil || got != `é\x1b[2J\n` || stream.String() != "rest" {
 		t.Fatalf("got %q, %v, leaving %q", got, err, &stream)
 	}
 }
