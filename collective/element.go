@@ -7,7 +7,8 @@ import (
 	"github.com/weft/weft/internal/vector"
 )
 
-// Element is what collectives work on. It includes [Float16] and [BFloat16].
+// Element is what collectives work on. It includes [Float16] and [BFloat16], but
+// a type that is defined from either counts as the integer uint16.
 type Element interface {
 	~int | ~int8 | ~int16 | ~int32 | ~int64 |
 		~uint | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~uintptr |

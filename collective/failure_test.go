@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
+	"github.com/weft/weft/internal/jobtest"
 )
 
 func sum[T collective.Element](ctx context.Context, g *collective.Group, length int, op collective.Op) error {
@@ -214,4 +215,32 @@ func TestCloseEndsACollectiveAndOnlyOneRuns(t *testing.T) {
 	if _, err := g.Shrink(t.Context()); !errors.Is(err, weft.ErrClosed) {
 		t.Errorf("Shrink: %v", err)
 	}
+}
+
+func TestJoinOptionsAreHonoured(t *testing.T) {
+	address := jobtest.Address(t)
+	join := func(ctx context.Context, rank int, opts ...collective.Option) (*collective.Group, error) {
+		rt, err := weft.Open(ctx, quiet)
+		if err != nil {
+			return nil, err
+		}
+		t.Cleanup(func() { _ = rt.Close() })
+		return collective.Join(ctx, rt, append(opts, collective.WithRank(rank, 2), collective.WithRendezvous(address))...)
+	}
+	together(t, 2, func(ctx context.Context, rank int) error {
+		if rank == 1 {
+			if _, err := join(ctx, rank, collective.WithJob("theirs")); err == nil || !strings.Contains(err.Error(), "ours") {
+				return fmt.Errorf("a rank of another job got %w", err)
+			}
+		}
+		g, err := join(ctx, rank, collective.WithJob("ours"), collective.WithDevice(99))
+		if err != nil {
+			return err
+		}
+		defer g.Close()
+		if err := g.Barrier(ctx); err == nil || !strings.Contains(err.Error(), "device 99") {
+			return fmt.Errorf("a device that does not exist gave %w", err)
+		}
+		return nil
+	})
 }

@@ -155,3 +155,21 @@ func TestEndedEngineRefusesRequests(t *testing.T) {
 		t.Errorf("done %v, kind %d", done, failure)
 	}
 }
+
+func TestThreadStaysNearItsNICAndWithinItsMask(t *testing.T) {
+	set := func(cpus ...int) (s unix.CPUSet) {
+		for _, cpu := range cpus {
+			s.Set(cpu)
+		}
+		return s
+	}
+	allowed := set(0, 1, 2, 3)
+	for _, c := range []struct {
+		near []int
+		want unix.CPUSet
+	}{{[]int{2, 3, 4, 5}, set(2, 3)}, {[]int{3, 4}, allowed}, {[]int{8, 9}, allowed}, {nil, allowed}} {
+		if got := narrow(allowed, c.near); got != c.want {
+			t.Errorf("near %v: got %v", c.near, got[0])
+		}
+	}
+}

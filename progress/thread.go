@@ -61,18 +61,23 @@ func (e *Engine) run(cpus []int) {
 // adjustThread does what it can: a container may forbid any of it.
 func adjustThread(cpus []int) {
 	setSlack(usualSlack)
-	var allowed, near unix.CPUSet
-	if unix.SchedGetaffinity(0, &allowed) != nil {
-		return
+	var allowed unix.CPUSet
+	if unix.SchedGetaffinity(0, &allowed) == nil {
+		_ = unix.SchedSetaffinity(0, new(narrow(allowed, cpus)))
 	}
-	for _, cpu := range cpus {
+}
+
+// narrow keeps the allowed CPUs that are near, unless that leaves the thread no choice.
+func narrow(allowed unix.CPUSet, near []int) (kept unix.CPUSet) {
+	for _, cpu := range near {
 		if allowed.IsSet(cpu) {
-			near.Set(cpu)
+			kept.Set(cpu)
 		}
 	}
-	if near.Count() > 1 {
-		_ = unix.SchedSetaffinity(0, &near)
+	if kept.Count() < 2 {
+		return allowed
 	}
+	return kept
 }
 
 func setSlack(slack time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) }

@@ -54,6 +54,21 @@ func TestWrongSecretIsDropped(t *testing.T) {
 	}
 }
 
+func TestPeerThatNeverReadsIsDropped(t *testing.T) {
+	w, a, b := pair(t, rdma)
+	f := w.open(a, b)
+	a.kill()
+	// Each hello names a listener that does not exist, and earns a refusal.
+	hellos := bytes.Repeat([]byte("\x01"+"conn"+"none"+"\x04rdma"), 1000)
+	for packets := 0; f.in.Err() == nil; packets++ {
+		if packets == 10_000 {
+			t.Fatal("the refusals pile up without end")
+		}
+		b.node.Receive(f.in.NextPacket(hellos))
+	}
+	wantFailure(t, f.in.Err(), wire.Violation, "without reading the answers")
+}
+
 func FuzzHandle(f *testing.F) {
 	_, a, _ := pair(f, rdma, 100, 100, 100)
 	_, handle, _ := a.node.Listen()
