@@ -87,7 +87,7 @@ func (p *Peer) Wake() { p.markDirty() }
 
 // RequestPiece sends a pull for a receive.
 func (p *Peer) RequestPiece(m *Message, pull Pull) {
-	p.commit(appendPull(p.reserve(longestMessageHeader+5), m.conn.id, m.ID, pull), urgent)
+	p.commit(appendPull(p.reserve(messageHeaderSize+5), m.conn.id, m.ID, pull), urgent)
 }
 
 // Arrived reports that all of a message's pieces have landed.

@@ -50,16 +50,6 @@ func (r *reader) uint64() uint64 {
 	return 0
 }
 
-func (r *reader) varint() uint64 {
-	value, n := binary.Uvarint(r.rest)
-	if n <= 0 {
-		r.fail()
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return value
-}
-
 // text reads up to 255 bytes behind their length.
 func (r *reader) text() []byte { return r.take(uint64(r.uint8())) }
 
@@ -71,6 +61,12 @@ func (r *reader) railCount() int {
 		return 0
 	}
 	return count
+}
+
+// extend makes b longer, within its capacity, and also returns the new part.
+func extend(b []byte, size int) (whole, added []byte) {
+	whole = b[:len(b)+size]
+	return whole, whole[len(b):][:size]
 }
 
 const longestText = 255

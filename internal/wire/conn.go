@@ -1,10 +1,5 @@
 package wire
 
-import (
-	"maps"
-	"slices"
-)
-
 type connState uint8
 
 const (
@@ -112,9 +107,9 @@ func (c *Conn) fail(err *Error, senderQuiet bool) {
 		n.listeners[c.listener].withdraw(c)
 	}
 	if c.outbound {
-		delete(p.outbound, c.id)
+		p.outbound.remove(c)
 	} else {
-		delete(p.inbound, c.id)
+		p.inbound.remove(c)
 	}
 	p.activate() // so that it comes to rest, and is forgotten in time
 	c.refundCredit()
@@ -246,6 +241,3 @@ func (c *Conn) finish(token uint32, err *Error) {
 	}
 	c.node.observer.Finished(token, err)
 }
-
-// sortedKeys keeps a simulation repeatable, which the order of a map would not.
-func sortedKeys(conns map[uint32]*Conn) []uint32 { return slices.Sorted(maps.Keys(conns)) }

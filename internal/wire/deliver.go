@@ -103,7 +103,7 @@ func (p *Peer) dispatch(f *frame) bool {
 		return p.onHello(f)
 	case aheadFrame, announceFrame, fillFrame, hungerFrame, senderCloseFrame:
 		// Frames for a connection that this end has closed are still on their way.
-		c := p.inbound[f.conn]
+		c := p.inbound.get(f.conn)
 		return c == nil || c.fromSender(f)
 	case pullFrame:
 		return p.onPull(f)
@@ -116,7 +116,7 @@ func (p *Peer) dispatch(f *frame) bool {
 		p.drop(p.failure(PeerClosed, "has shut down"))
 		return true
 	default:
-		c := p.outbound[f.conn]
+		c := p.outbound.get(f.conn)
 		return c == nil || c.fromReceiver(f)
 	}
 }

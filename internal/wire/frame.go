@@ -1,7 +1,5 @@
 package wire
 
-import "encoding/binary"
-
 // frameKind is a frame's first byte. Frames name a connection by the number
 // that its sending end gave it, and a receive buffer by its place among all
 // that were offered on the connection.
@@ -30,11 +28,12 @@ const (
 	goodbyeFrame
 )
 
-// Upper bounds on encoded sizes.
+// Fields have fixed sizes: varints would be a tenth of a small message's cost.
 const (
-	longestMessageHeader = 1 + 4 + 4 + 2*binary.MaxVarintLen64
-	longestOffer         = longestMessageHeader + 2 + MaxRails*2*binary.MaxVarintLen64
-	longestReason        = 200
+	messageHeaderSize = 1 + 4 + 4 + 8 + 8
+	targetSize        = 8 + 8
+	longestOffer      = messageHeaderSize + 1 + 4 + 1 + MaxRails*targetSize
+	longestReason     = 200
 )
 
 // delivery is how an offered buffer can be filled.
@@ -78,14 +77,19 @@ func appendStart(b []byte, kind frameKind, conn uint32) []byte {
 }
 
 func appendMessage(b []byte, kind frameKind, conn, buffer uint32, tag, size uint64) []byte {
-	b = order.AppendUint32(appendStart(b, kind, conn), buffer)
-	return binary.AppendUvarint(binary.AppendUvarint(b, tag), size)
+	b, h := extend(b, messageHeaderSize)
+	h[0] = byte(kind)
+	order.PutUint32(h[1:], conn)
+	order.PutUint32(h[5:], buffer)
+	order.PutUint64(h[9:], tag)
+	order.PutUint64(h[17:], size)
+	return b
 }
 
 func appendTargets(b []byte, targets []Target) []byte {
 	b = append(b, byte(len(targets)))
 	for _, target := range targets {
-		b = binary.AppendUvarint(binary.AppendUvarint(b, target.Address), target.Key)
+		b = order.AppendUint64(order.AppendUint64(b, target.Address), target.Key)
 	}
 	return b
 }
@@ -142,7 +146,9 @@ func (f *frame) parse(r *reader) bool {
 }
 
 func (f *frame) parseMessage(r *reader) {
-	f.conn, f.buffer, f.tag, f.size = r.uint32(), r.uint32(), r.varint(), r.varint()
+	if h := r.take(messageHeaderSize - 1); h != nil {
+		f.conn, f.buffer, f.tag, f.size = order.Uint32(h), order.Uint32(h[4:]), order.Uint64(h[8:]), order.Uint64(h[16:])
+	}
 	if f.size > MaxMessage {
 		r.fail()
 	}
@@ -151,6 +157,8 @@ func (f *frame) parseMessage(r *reader) {
 func (f *frame) parseTargets(r *reader) {
 	f.railCount = r.railCount()
 	for i := range f.railCount {
-		f.targets[i] = Target{Address: r.varint(), Key: r.varint()}
+		if t := r.take(targetSize); t != nil {
+			f.targets[i] = Target{Address: order.Uint64(t), Key: order.Uint64(t[8:])}
+		}
 	}
 }

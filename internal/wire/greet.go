@@ -122,9 +122,9 @@ func (n *Node) greetedBy(g *greeting) *Peer {
 // requests that it never saw are carried over.
 func (n *Node) meetAgain(old *Peer, g *greeting) *Peer {
 	var dials []*Conn
-	for _, id := range sortedKeys(old.outbound) {
-		if c := old.outbound[id]; c.state == dialing {
-			delete(old.outbound, id)
+	for _, c := range old.outbound.sorted() {
+		if c.state == dialing {
+			old.outbound.remove(c)
 			old.pending--
 			dials = append(dials, c)
 		}

@@ -24,7 +24,7 @@ const (
 	// MaxPacket is the largest packet, in bytes.
 	MaxPacket = 16 << 10
 	// MaxEager is the largest message that fits in a frame.
-	MaxEager = MaxPacket - headerSize - longestMessageHeader
+	MaxEager = MaxPacket - headerSize - messageHeaderSize
 
 	// window is how many packets may be unacknowledged on the way to one peer.
 	window = 64

@@ -102,11 +102,11 @@ func (n *Node) Dial(h Handle, announce bool) (*Conn, *Error) {
 
 func (p *Peer) dial(c *Conn) {
 	n := p.node
-	for n.lastConn++; p.outbound[n.lastConn] != nil; {
+	for n.lastConn++; p.outbound.get(n.lastConn) != nil; {
 		n.lastConn++
 	}
 	c.peer, c.id = p, n.lastConn
-	p.outbound[c.id] = c
+	p.outbound.add(c)
 	p.pending++
 	b := order.AppendUint32(appendStart(p.reserve(10+len(n.config.Protocol)), helloFrame, c.id), c.listener)
 	p.commit(appendText(b, n.config.Protocol), urgent)
@@ -119,7 +119,7 @@ func (p *Peer) onHello(f *frame) bool {
 	n := p.node
 	l := n.listeners[f.listener]
 	switch {
-	case p.inbound[f.conn] != nil:
+	case p.inbound.get(f.conn) != nil:
 		return false
 	case l == nil:
 		p.sendClose(f.conn, false, Refused, true, listenerClosed)
@@ -135,7 +135,7 @@ func (p *Peer) onHello(f *frame) bool {
 		n.observer.Knocked(l)
 	default:
 		c := &Conn{node: n, peer: p, id: f.conn, state: knocking, listener: l.id}
-		p.inbound[c.id] = c
+		p.inbound.add(c)
 		l.backlog.Push(c)
 		n.backlog++
 		n.observer.Knocked(l)

@@ -269,7 +269,7 @@ func (p *Peer) logSlowRequests() {
 	// One line speaks for all that became slow together, as a stuck job has thousands.
 	var first Wait
 	count := 0
-	for _, conns := range [...]map[uint32]*Conn{p.outbound, p.inbound} {
+	for _, conns := range [...]map[uint32]*Conn{p.outbound.byID, p.inbound.byID} {
 		for _, c := range conns {
 			if m, wait := c.oldest(); m != nil && !m.logged && wait.For >= slowRequest {
 				c.markLogged()

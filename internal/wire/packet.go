@@ -1,7 +1,5 @@
 package wire
 
-import "encoding/binary"
-
 // A packet's first byte is its kind.
 const (
 	framesPacket   = 0xf1 // header, then frames
@@ -78,7 +76,7 @@ func (g *greeting) append(b []byte) []byte {
 	b = append(append(b, g.host...), byte(g.railCount))
 	for _, rail := range g.rails[:g.railCount] {
 		b = append(append(b, byte(len(rail.address))), rail.address...)
-		b = binary.AppendUvarint(b, uint64(rail.speed))
+		b = order.AppendUint32(b, rail.speed)
 	}
 	return b
 }
@@ -103,7 +101,7 @@ func (g *greeting) parse(packet []byte) bool {
 	g.rail, g.fromScout, g.deaf, g.host = r.uint8(), r.uint8() != 0, r.uint8() != 0, r.text()
 	g.railCount = r.railCount()
 	for i := range g.railCount {
-		g.rails[i].address, g.rails[i].speed = r.text(), uint32(r.varint())
+		g.rails[i].address, g.rails[i].speed = r.text(), r.uint32()
 	}
 	return !r.bad && int(g.rail) < g.railCount && g.token != 0 &&
 		g.maxPacket >= leastPacket && g.maxPiece >= leastPiece

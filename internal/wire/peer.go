@@ -33,7 +33,7 @@ type Peer struct {
 	liveness
 	round round
 
-	outbound, inbound map[uint32]*Conn
+	outbound, inbound connTable
 	doomed            []doomedConn
 	pending           int // requests and dials that wait on the peer
 	exposed           int // messages whose memory the fabric may touch
@@ -61,8 +61,7 @@ func (n *Node) newPeer(incarnation, secret uint64) *Peer {
 		node: n, incarnation: incarnation, secret: secret,
 		token: n.config.Random() | 1, serial: n.lastSerial,
 		maxPacket: leastPacket,
-		outbound:  make(map[uint32]*Conn), inbound: make(map[uint32]*Conn),
-		granted: min(peerCredit, n.creditLeft),
+		granted:   min(peerCredit, n.creditLeft),
 		// Peers start as if both had paused, so that the first resume brings the addresses.
 		round: round{paused: true, peerPaused: true},
 	}
@@ -86,7 +85,7 @@ func (p *Peer) addPath(address string) {
 	}
 }
 
-func (p *Peer) connections() int { return len(p.outbound) + len(p.inbound) }
+func (p *Peer) connections() int { return p.outbound.len() + p.inbound.len() }
 
 func (p *Peer) markDirty() {
 	if !p.dirty {
@@ -209,10 +208,8 @@ func (p *Peer) drop(err *Error) {
 		n.lastHeard = nil
 	}
 	n.creditLeft += p.granted
-	for _, conns := range [...]map[uint32]*Conn{p.outbound, p.inbound} {
-		for _, id := range sortedKeys(conns) {
-			conns[id].fail(err, false)
-		}
+	for _, c := range append(p.outbound.sorted(), p.inbound.sorted()...) {
+		c.fail(err, false)
 	}
 	p.discardStream()
 	p.activate()

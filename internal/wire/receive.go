@@ -98,7 +98,7 @@ func (c *Conn) offer(m, arrival *Message) bool {
 	if when == urgent {
 		c.unreturned = 0
 	}
-	b := appendMessage(p.reserve(longestOffer+4), offerFrame, c.id, m.ID, m.Tag, m.Size)
+	b := appendMessage(p.reserve(longestOffer), offerFrame, c.id, m.ID, m.Tag, m.Size)
 	p.commit(appendTargets(order.AppendUint32(append(b, byte(m.delivery)), m.Ticket), targets), when)
 	return true
 }

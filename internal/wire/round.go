@@ -171,8 +171,8 @@ func (p *Peer) advanceRound() {
 func (p *Peer) resume() {
 	n, r := p.node, &p.round
 	if r.changes != n.changes {
-		for _, id := range sortedKeys(p.inbound) {
-			p.inbound[id].rekey()
+		for _, c := range p.inbound.sorted() {
+			c.rekey()
 		}
 	}
 	lost, size := false, 4

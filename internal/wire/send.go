@@ -29,16 +29,18 @@ func (c *Conn) Send(token uint32, buffer Buffer) {
 		return
 	}
 	n, p := c.node, c.peer
-	m := n.pools.message(c)
+	m := c.offers.withTag(buffer.Tag)
+	offered := m != nil
+	if !offered {
+		m = n.pools.message(c)
+	}
+	room := m.Size
 	m.Buffer, m.Length, m.Sized, m.request, m.since = buffer, buffer.Size, true, r, n.now
 	m.copyable = int64(m.Length) <= int64(n.config.EagerMax) && !m.onDevice()
 	n.Counters.MessagesSent++
 
-	if offer := c.offers.withTag(m.Tag); offer != nil {
-		m.ID, m.delivery, m.Ticket = offer.ID, offer.delivery, offer.Ticket
-		copy(m.Targets[:len(p.paths)], offer.Targets[:])
-		room := offer.Size
-		c.complete(&c.offers, offer)
+	if offered {
+		c.offers.remove(m) // the offer becomes the message
 		c.transmit(m, room)
 		return
 	}
@@ -111,7 +113,7 @@ func (c *Conn) transmit(m *Message, room uint64) {
 
 func (c *Conn) sendCopy(kind frameKind, buffer uint32, m *Message) {
 	p := c.peer
-	b := appendMessage(p.reserve(longestMessageHeader+int(m.Length)), kind, c.id, buffer, m.Tag, m.Length)
+	b := appendMessage(p.reserve(messageHeaderSize+int(m.Length)), kind, c.id, buffer, m.Tag, m.Length)
 	p.commit(append(b, m.bytes(m.Length)...), urgent)
 	p.lastData = p.nextSequence()
 	m.request.needsFrame = true
@@ -119,7 +121,7 @@ func (c *Conn) sendCopy(kind frameKind, buffer uint32, m *Message) {
 
 func (c *Conn) sendAnnounce(buffer uint32, m *Message) {
 	p := c.peer
-	b := appendMessage(p.reserve(longestMessageHeader+1), announceFrame, c.id, buffer, m.Tag, m.Length)
+	b := appendMessage(p.reserve(messageHeaderSize+1), announceFrame, c.id, buffer, m.Tag, m.Length)
 	p.commit(append(b, flag(m.copyable)), urgent)
 	m.Announced = true
 }
@@ -194,7 +196,7 @@ func (p *Peer) onPull(f *frame) bool {
 		return false
 	}
 	var m *Message
-	if c := p.outbound[f.conn]; c != nil {
+	if c := p.outbound.get(f.conn); c != nil {
 		m = c.matched.withID(f.buffer)
 		if m == nil || !m.exposed || f.pull.Offset+uint64(f.pull.Length) > m.Length {
 			return false
