@@ -57,6 +57,10 @@ func (w *writer) Expect(m *wire.Message) {
 
 func (w *writer) Serve(*wire.Message, wire.Pull) bool { return false }
 
+func (w *writer) Guess(*wire.Message, uint64) {}
+
+func (w *writer) Guessed(*wire.Message) bool { return false }
+
 func (w *writer) PeerSettled() {}
 
 func (w *writer) Release(m *wire.Message) {

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/wire"
@@ -15,6 +16,7 @@ type puller struct {
 	lanes
 	receives backlog
 	pulls    [wire.MaxRails]queue.Deque[pull] // that this end has yet to answer
+	guesses  []pull                           // the peer's, which wait for their sends
 }
 
 type pull struct {
@@ -24,22 +26,29 @@ type pull struct {
 
 func (p *puller) Expose(*wire.Message, bool) (bool, error) { return false, nil }
 func (p *puller) NeedsAnnounce(uint64) bool                { return true }
-func (p *puller) Send(*wire.Message)                       {}
 func (p *puller) Expect(m *wire.Message)                   { p.receives.messages.Push(m) }
 func (p *puller) Counts(int) (posted, landed uint32)       { return 0, 0 }
 func (p *puller) ResetOutbound(bool)                       {}
 
 func (p *puller) Serve(m *wire.Message, request wire.Pull) bool {
 	pulls := &p.pulls[request.Rail]
-	if pulls.Len() >= windowPieces {
+	switch {
+	case pulls.Len() >= windowPieces || request.Guess && len(p.guesses) >= wire.MaxRails*guessPieces:
 		return false
+	case request.Guess:
+		p.guesses = append(p.guesses, pull{request, m})
+	default:
+		pulls.Push(pull{request, m})
 	}
-	pulls.Push(pull{request, m})
 	return true
 }
 
 func (p *puller) Release(m *wire.Message) {
 	p.receives.remove(m)
+	if guess := p.guessFor(m); guess != nil {
+		guess.message = nil
+		p.peer.Wake()
+	}
 	for rail := range p.peer.Speeds() {
 		for i := range p.pulls[rail].Len() {
 			if waiting := p.pulls[rail].At(i); waiting.message == m {
@@ -51,6 +60,9 @@ func (p *puller) Release(m *wire.Message) {
 
 func (p *puller) Pump() bool {
 	p.startPump()
+	if len(p.guesses) > 0 {
+		p.giveUpGuesses()
+	}
 	for rail := range p.peer.Speeds() {
 		for pulls := &p.pulls[rail]; pulls.Len() > 0 && p.answer(*pulls.At(0)); {
 			pulls.Pop()
@@ -71,15 +83,15 @@ func (p *puller) answer(request pull) bool {
 }
 
 func (p *puller) ask(m *wire.Message, s span) bool {
-	t := p.mover
+	t, guess := p.mover, !m.Sized
 	var tag uint64
-	if p.receiving[s.rail].full() || !p.post(s.rail, operation{message: m, length: s.length, inbound: true}, s.offset, func(piece Piece) error {
+	if p.receiving[s.rail].full() || !p.post(s.rail, operation{message: m, length: s.length, inbound: true, guess: guess}, s.offset, func(piece Piece) error {
 		tag = t.nextTag(piece.Op)
 		return t.config.Network.RecvTagged(s.rail, piece, tag)
 	}) {
 		return false
 	}
-	p.peer.RequestPiece(m, wire.Pull{Tag: tag, Offset: s.offset, Length: s.length, Rail: s.rail})
+	p.peer.RequestPiece(m, wire.Pull{Tag: tag, Offset: s.offset, Length: s.length, Rail: s.rail, Guess: guess})
 	return true
 }
 
@@ -97,8 +109,14 @@ func (p *puller) pieceEnded(o operation, arrived bool) {
 		if m.InFlight == 0 {
 			p.peer.Departed(m)
 		}
-	case arrived:
-		if m.Finished++; m.Finished == newCut(m.Length, p.peer).pieces {
+	default:
+		if o.guess {
+			arrived = endGuess(m, arrived)
+		}
+		if arrived {
+			m.Finished++
+		}
+		if m.InFlight == 0 && m.Sized && (m.Delivered() || m.Finished == newCut(m.Length, p.peer).pieces) {
 			p.peer.Arrived(m)
 		}
 	}
@@ -108,10 +126,14 @@ func (p *puller) Oldest() (*wire.Message, wire.RailSet) { return p.receives.olde
 
 func (p *puller) Busy(rail int) bool { return p.lanes.Busy(rail) || p.pulls[rail].Len() > 0 }
 
-func (p *puller) PeerSettled() { clear(p.pulls[:]) }
+func (p *puller) PeerSettled() {
+	clear(p.pulls[:])
+	p.guesses = nil
+}
 
 func (p *puller) Dropped(rail int) {
 	p.pulls[rail] = queue.Deque[pull]{}
+	p.guesses = slices.DeleteFunc(p.guesses, func(guess pull) bool { return guess.Rail == rail })
 	p.lanes.Dropped(rail)
 }
 

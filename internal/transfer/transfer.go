@@ -3,7 +3,7 @@
 //
 //   - [RDMA]: the receiver offers its buffer, and the sender writes into it.
 //   - [SendRecv]: the sender announces the size, and the receiver posts a tagged
-//     receive for each piece and then asks for it.
+//     receive for each piece and then asks for it. It may guess the size instead.
 //
 // Like package wire, it does no I/O itself and belongs to a domain's turn.
 package transfer
@@ -75,6 +75,7 @@ type operation struct {
 	message *wire.Message // nil for an empty piece
 	length  uint32
 	inbound bool
+	guess   bool
 }
 
 // New returns a mover with nothing in flight.

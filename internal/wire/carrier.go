@@ -12,12 +12,17 @@ type Carrier interface {
 	Expose(m *Message, again bool) (bool, error)
 	// NeedsAnnounce tells whether the receiver can learn a message's size only from a frame.
 	NeedsAnnounce(length uint64) bool
+	// Guess may ask for an offered buffer's message before it is announced, in
+	// the hope that it has this length. Guessed tells the sender whether the
+	// receiver has done so for a message, and rightly.
+	Guess(m *Message, length uint64)
+	Guessed(m *Message) bool
 	// Send starts a message that has been matched with an offer.
 	Send(m *Message)
-	// Expect starts a receive whose message has been announced.
+	// Expect starts a receive whose length has become known.
 	Expect(m *Message)
 	// Serve answers a pull, and tells whether it was legal. With no message,
-	// the pull only needs to end.
+	// the pull only needs to end. A guess comes with its offer, and waits for the send.
 	Serve(m *Message, pull Pull) bool
 	// Release forgets a message, which has no operation in flight.
 	Release(m *Message)
@@ -50,6 +55,7 @@ type Pull struct {
 	Tag, Offset uint64
 	Length      uint32
 	Rail        int
+	Guess       bool
 }
 
 // RailSet has a bit for each rail.
@@ -87,14 +93,18 @@ func (p *Peer) Wake() { p.markDirty() }
 
 // RequestPiece sends a pull for a receive.
 func (p *Peer) RequestPiece(m *Message, pull Pull) {
-	p.commit(appendPull(p.reserve(messageHeaderSize+5), m.conn.id, m.ID, pull), urgent)
+	p.commit(appendPull(p.reserve(messageHeaderSize+6), m.conn.id, m.ID, pull), urgent)
 }
 
-// Arrived reports that all of a message's pieces have landed.
+// Arrived reports that a receive is whole, and has no operation in flight.
 func (p *Peer) Arrived(m *Message) {
 	c := m.conn
 	if c.err != nil {
 		// The sender may have given up its buffer while the pieces were read from it.
+		return
+	}
+	if m.delivered {
+		c.filled(m)
 		return
 	}
 	p.commit(order.AppendUint32(appendStart(p.reserve(9), receivedFrame, c.id), m.ID), lazy)
@@ -113,7 +123,7 @@ func (p *Peer) Departed(m *Message) {
 	}
 }
 
-// Delivered tells whether the receiver has acknowledged a send.
+// Delivered tells whether the receiver has acknowledged a send, or has a copy of the message.
 func (m *Message) Delivered() bool { return m.delivered }
 
 // Broken reports that a piece has failed. m may be nil.

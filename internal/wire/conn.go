@@ -39,6 +39,8 @@ type Conn struct {
 	// Likewise the receiving end has arrivals or unclaimed buffers.
 	buffers, arrivals, peeks list
 	unreturned               int // credit in offers that have not left yet
+	lastLength               uint64
+	steady                   bool // the last two messages were bulk, and of that length
 }
 
 // Open tells whether the connection is established and has not failed.

@@ -101,7 +101,7 @@ func (p *Peer) dispatch(f *frame) bool {
 	switch f.kind {
 	case helloFrame:
 		return p.onHello(f)
-	case aheadFrame, announceFrame, fillFrame, hungerFrame, senderCloseFrame:
+	case aheadFrame, announceFrame, fillFrame, confirmFrame, hungerFrame, senderCloseFrame:
 		// Frames for a connection that this end has closed are still on their way.
 		c := p.inbound.get(f.conn)
 		return c == nil || c.fromSender(f)

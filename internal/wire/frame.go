@@ -11,6 +11,7 @@ const (
 	aheadFrame                            // a small message, sent before its offer was seen
 	announceFrame                         // a message's tag and size
 	fillFrame                             // a small message, for a buffer that was offered
+	confirmFrame                          // the receiver's guess at a message's size was right
 	hungerFrame                           // says whether small messages are waiting for offers
 	senderCloseFrame                      // ends the connection
 
@@ -96,7 +97,7 @@ func appendTargets(b []byte, targets []Target) []byte {
 
 func appendPull(b []byte, conn, buffer uint32, pull Pull) []byte {
 	b = appendMessage(b, pullFrame, conn, buffer, pull.Tag, pull.Offset)
-	return append(order.AppendUint32(b, pull.Length), byte(pull.Rail))
+	return append(order.AppendUint32(b, pull.Length), byte(pull.Rail), flag(pull.Guess))
 }
 
 // parse reads the next frame, and sets only the fields of its kind.
@@ -114,7 +115,9 @@ func (f *frame) parse(r *reader) bool {
 		f.parseTargets(r)
 	case pullFrame:
 		f.parseMessage(r)
-		f.pull = Pull{Tag: f.tag, Offset: f.size, Length: r.uint32(), Rail: int(r.uint8())}
+		f.pull = Pull{Tag: f.tag, Offset: f.size, Length: r.uint32(), Rail: int(r.uint8()), Guess: r.uint8() != 0}
+	case confirmFrame:
+		f.parseMessage(r)
 	case receivedFrame:
 		f.conn, f.buffer = r.uint32(), r.uint32()
 	case rekeyFrame:

@@ -152,3 +152,40 @@ func TestBurstOfSmallSendsIsNoFlood(t *testing.T) {
 		}
 	}
 }
+
+func TestRepeatedLengthSavesARoundTrip(t *testing.T) {
+	w, a, b := pair(t, sendRecv)
+	f := w.open(a, b)
+	cross := func(size int) time.Duration {
+		receive := b.receive(f.in, b.room(0, 20_000))
+		w.run(simTick)
+		a.send(f.out, 0, noise[:size])
+		took := w.until(time.Second, "transfer", func() bool { return receive.done })
+		if got := receive.buffers[0]; receive.err != nil || !bytes.Equal(got.bytes[:got.length], noise[:size]) {
+			t.Fatalf("%d bytes arrived for %d: %v", got.length, size, receive.err)
+		}
+		return took
+	}
+	for _, other := range []int{0, 100, 9999, 10_001} {
+		asked, _, guessed := cross(10_000), cross(10_000), cross(10_000)
+		if guessed >= asked {
+			t.Errorf("a guess took %v, and asking %v", guessed, asked)
+		}
+		cross(other)
+	}
+	w.finish()
+}
+
+func TestCopyBehindAWrongGuessOutlivesItsSender(t *testing.T) {
+	w, a, b := pair(t, sendRecv)
+	f := w.open(a, b)
+	w.until(time.Second, "transfer", f.load(2, 1, sized(10_000)).complete)
+	a.send(f.out, 0, []byte("last"))
+	a.node.Flush()
+	a.kill()
+	receive := b.receive(f.in, b.room(0, 10_000))
+	w.until(peerTimeout, "receive", func() bool { return receive.done })
+	if got := receive.buffers[0]; receive.err != nil || string(got.bytes[:got.length]) != "last" {
+		t.Errorf("got %d bytes: %v", got.length, receive.err)
+	}
+}

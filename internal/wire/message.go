@@ -42,6 +42,8 @@ type Message struct {
 	Ticket  uint32
 	Targets [MaxRails]Target
 	Progress
+	// Guess is the length of the piece that a receive has asked for unannounced, while that is in flight.
+	Guess uint32
 
 	conn       *Conn
 	request    *request // nil for an offer, an arrival or a message sent ahead

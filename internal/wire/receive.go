@@ -58,6 +58,10 @@ func (c *Conn) post(m *Message) {
 		return
 	}
 	if arrival == nil {
+		if c.steady && c.lastLength <= m.Size && m.delivery != copyOnly {
+			c.peer.expose(m)
+			c.peer.carrier.Guess(m, c.lastLength)
+		}
 		return
 	}
 	c.arrivals.remove(arrival)
@@ -119,9 +123,16 @@ func (c *Conn) claim(m *Message, length uint64, copyable bool, payload []byte, h
 	switch {
 	case hasPayload && length > 0 && m.delivery == bulkOnly:
 		c.Abort(Violation, "a message was copied for a buffer that the CPU must not write")
-	case hasPayload:
+	case hasPayload && m.InFlight == 0:
 		copy(m.bytes(length), payload)
 		c.filled(m)
+	case hasPayload:
+		// The provider holds the buffer until a wrong guess has ended. Should the
+		// connection end first, the message has still been received.
+		copy(m.bytes(length), payload)
+		m.delivered = true
+		c.node.observer.Filled(m.request.token, int(m.index), m.Length, m.Tag)
+		c.peer.carrier.Expect(m)
 	case !m.copied():
 		c.peer.expose(m)
 		c.peer.carrier.Expect(m)
@@ -131,6 +142,7 @@ func (c *Conn) claim(m *Message, length uint64, copyable bool, payload []byte, h
 
 func (c *Conn) filled(m *Message) {
 	c.node.Counters.MessagesReceived++
+	c.steady, c.lastLength = m.Length == c.lastLength && !m.copied(), m.Length
 	c.node.observer.Filled(m.request.token, int(m.index), m.Length, m.Tag)
 	c.complete(&c.buffers, m)
 }
@@ -149,10 +161,19 @@ func (c *Conn) fromSender(f *frame) bool {
 		return true
 	case f.kind == fillFrame:
 		m := c.buffers.withID(f.buffer)
-		if m == nil || m.Started > 0 || m.Finished > 0 {
+		if m == nil || m.Finished > 0 || m.delivered || m.Sized && !m.copied() {
 			return false
 		}
 		c.claim(m, f.size, true, f.payload, true)
+		return true
+	case f.kind == confirmFrame:
+		// Mostly the piece has overtaken this frame, and the buffer is gone.
+		if m := c.buffers.withID(f.buffer); m != nil && !m.Sized {
+			if m.Guess > 0 && f.size == uint64(m.Guess) {
+				m.Started = 1
+			}
+			c.claim(m, f.size, false, nil, false)
+		}
 		return true
 	}
 	return c.onMessage(f)

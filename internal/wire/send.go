@@ -100,8 +100,13 @@ func (c *Conn) transmit(m *Message, room uint64) {
 		c.Abort(BadArgument, "the message cannot be copied, and the receive buffer is not registered")
 		return
 	}
-	// A message that does not fit is only announced: the receiver fails the connection.
-	if !m.Announced && (m.Length > room || p.carrier.NeedsAnnounce(m.Length)) {
+	switch {
+	case m.Announced:
+	case m.Length <= room && p.carrier.Guessed(m):
+		// The receiver needs this only to notice that the piece was lost.
+		p.commit(appendMessage(p.reserve(messageHeaderSize), confirmFrame, c.id, m.ID, m.Tag, m.Length), lazy)
+	case m.Length > room || p.carrier.NeedsAnnounce(m.Length):
+		// A message that does not fit is only announced: the receiver fails the connection.
 		c.sendAnnounce(m.ID, m)
 	}
 	if m.Length <= room {
@@ -196,7 +201,14 @@ func (p *Peer) onPull(f *frame) bool {
 		return false
 	}
 	var m *Message
-	if c := p.outbound.get(f.conn); c != nil {
+	switch c := p.outbound.get(f.conn); {
+	case c == nil:
+	case f.pull.Guess:
+		// An offer that has been matched already has had its announcement, or its copy.
+		if m = c.offers.withID(f.buffer); m != nil {
+			p.expose(m)
+		}
+	default:
 		m = c.matched.withID(f.buffer)
 		if m == nil || !m.exposed || f.pull.Offset+uint64(f.pull.Length) > m.Length {
 			return false

@@ -85,8 +85,12 @@ func (w *world) addRandomFlow() {
 	f := w.connect(w.living(), w.living(), peeks || w.chance(0.2))
 	f.peeks, f.closeWhenSent = peeks, w.chance(0.5)
 	f.sendRate, f.receiveRate = pick(w, 0.03, 0.2, 1), pick(w, 0.03, 0.2, 1)
+	size, changes := 5000, pick(w, 1, 1, 0.3, 0.1) // lengths that repeat are guessed at
 	f.load(20+w.rand.IntN(40), pick[uint64](w, 1, 3), func() int {
-		return w.rand.IntN(pick(w, 1, 100, 2200, 2200, 30_000, 30_000, 200_000))
+		if w.chance(changes) {
+			size = w.rand.IntN(pick(w, 1, 100, 2200, 2200, 30_000, 30_000, 200_000))
+		}
+		return size
 	})
 }
 
