@@ -9,6 +9,7 @@
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
 # make bench-page   writes the results of make bench into docs/performance.md
+# make bench-mpi    the Go library's all-reduce beside Open MPI's
 # make chaos        1,000 faults on running jobs (FAULTS=n SEED=n), and a table of what they cost
 # make lint         go vet and golangci-lint
 
@@ -101,7 +102,7 @@ test-dist: test-packages
 soak: test-packages
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
 
-.PHONY: bench bench-page bench-programs
+.PHONY: bench bench-page bench-mpi bench-programs
 ROUNDS ?= 25
 BENCH = $(GO) run ./bench -build $(BUILD) -sections '$(SECTIONS)'
 
@@ -110,6 +111,10 @@ bench: bench-programs test-packages
 
 bench-page:
 	$(BENCH) -page docs/performance.md
+
+bench-mpi: $(COMMAND)
+	@scripts/need-packages mpi
+	bench/collective/compare $(COMMAND) --rounds $(ROUNDS)
 
 bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so
 
