@@ -169,7 +169,8 @@ int weft_vector_level(void) {
   return __builtin_cpu_supports("avx2") ? WEFT_AVX2 : WEFT_BASELINE;
 }
 
-void weft_vector_apply(int level, int type, OPERANDS) {
+void weft_vector_apply(int level, int type, int op, char *dst, const char *a, const char *b,
+                       size_t n, int divisor) {
   if (level == WEFT_BASELINE) apply_baseline(type, op, dst, a, b, n, divisor);
   else if (type == WEFT_FLOAT16 && op != WEFT_MIN && op != WEFT_MAX) apply_f16c(op, dst, a, b, n, divisor);
   else if (level == WEFT_AVX2) apply_avx2(type, op, dst, a, b, n, divisor);
@@ -180,7 +181,8 @@ void weft_vector_apply(int level, int type, OPERANDS) {
 
 int weft_vector_level(void) { return WEFT_BASELINE; }
 
-void weft_vector_apply(int level, int type, OPERANDS) {
+void weft_vector_apply(int level, int type, int op, char *dst, const char *a, const char *b,
+                       size_t n, int divisor) {
   (void)level;
   apply_baseline(type, op, dst, a, b, n, divisor);
 }

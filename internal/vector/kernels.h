@@ -18,8 +18,9 @@ enum { WEFT_BASELINE, WEFT_AVX2, WEFT_AVX512 };
 int weft_vector_level(void);
 
 // Sets dst[i] = a[i] op b[i] for n elements, or a[i] / divisor for WEFT_DIVIDE.
-// dst may be a or b, but may not otherwise overlap them.
-void weft_vector_apply(int level, int type, int op, void *dst, const void *a, const void *b,
+// dst may be a or b, but may not otherwise overlap them. Pointers to void would
+// make cgo check each operand, which costs more than a short vector's arithmetic.
+void weft_vector_apply(int level, int type, int op, char *dst, const char *a, const char *b,
                        size_t n, int divisor);
 
 #endif

@@ -82,6 +82,7 @@ func apply(t Type, op Op, dst, a, b []byte, divisor int) {
 	}
 	_, _ = a[len(dst)-1], b[len(dst)-1]
 	C.weft_vector_apply(C.int(level), C.int(t), C.int(op),
-		unsafe.Pointer(&dst[0]), unsafe.Pointer(&a[0]), unsafe.Pointer(&b[0]),
-		C.size_t(len(dst)/t.Size()), C.int(divisor))
+		start(dst), start(a), start(b), C.size_t(len(dst)/t.Size()), C.int(divisor))
 }
+
+func start(b []byte) *C.char { return (*C.char)(unsafe.Pointer(&b[0])) }
