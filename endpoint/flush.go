@@ -170,9 +170,7 @@ func (e *Endpoint) endRead(f *flush, err error) {
 	var kind wire.Kind
 	if f.failure != nil {
 		kind = wire.Fabric
-		cause := "flush GPU memory: " + f.failure.Error()
-		f.conn.wire.Abort(kind, cause)
-		e.journal.record(slog.LevelWarn, cause)
+		f.conn.wire.Reject(kind, "flush GPU memory: "+f.failure.Error())
 	}
 	e.finish(f.token, kind)
 	e.flushes.count--

@@ -19,8 +19,7 @@ func (w worker) Submit(r *progress.Request) {
 	buffers, cause := w.takeBuffers(c, r)
 	if cause != "" {
 		// Later messages would meet the wrong buffers, so the connection ends too.
-		c.wire.Abort(wire.BadArgument, cause)
-		w.journal.record(slog.LevelWarn, cause)
+		c.wire.Reject(wire.BadArgument, cause)
 		w.engine.Finish(w.requests.Take(token), wire.BadArgument)
 		return
 	}

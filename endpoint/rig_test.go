@@ -64,10 +64,11 @@ func (r *rig) Write(line []byte) (int, error) {
 	return r.log.Write(line)
 }
 
-func (r *rig) logged(text string) bool {
+// logged counts how often a text is in the log.
+func (r *rig) logged(text string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return strings.Contains(r.log.String(), text)
+	return strings.Count(r.log.String(), text)
 }
 
 func (r *rig) ok(err error) {

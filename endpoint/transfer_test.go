@@ -84,9 +84,15 @@ func TestBufferOutsideItsRegion(t *testing.T) {
 	r := newRig(t)
 	rt := r.start()
 	out, in := r.connect(rt, rt, 0, mebibyte)
+	earlier := &end{Conn: in.Conn, request: progress.NewRequest()}
+	defer earlier.request.Free()
+	earlier.post(progress.Recv, in.memory, in.region)
 	in.post(progress.Recv, out.memory, in.region)
-	if failure := r.wait(in); failure != wire.BadArgument || !r.logged("lies outside its registered") {
-		t.Errorf("kind %d: %v", failure, in.Err())
+	if r.wait(in) != wire.BadArgument || r.wait(earlier) != wire.BadArgument {
+		t.Errorf("got %v", in.Err())
+	}
+	if warnings := r.logged("lies outside its registered"); warnings != 1 {
+		t.Errorf("%d warnings", warnings)
 	}
 }
 

@@ -62,6 +62,13 @@ func (c *Conn) Abort(kind Kind, cause string) {
 	c.dropArrivals()
 }
 
+// Reject is Abort for a request that the node never took. It warns of the cause,
+// once for that request and all that fail with it.
+func (c *Conn) Reject(kind Kind, cause string) {
+	c.Abort(kind, cause)
+	c.node.report(c.err)
+}
+
 func (c *Conn) abort(err *Error) {
 	if c.err != nil {
 		return
