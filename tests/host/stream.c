@@ -9,11 +9,14 @@ static size_t slot_size(const stream_t *stream) { return stream->channel->buffer
 
 static size_t slot_of(const stream_t *stream, long message) { return message % STREAM_DEPTH * slot_size(stream); }
 
-// A third of the messages are tiny, a third are a few KiB, and the rest may fill their slot.
+// Messages are tiny, or a few KiB, or may fill their slot. Every third stretch keeps
+// one size, as NCCL's do, so that sendrecv guesses rightly and then wrongly.
 static size_t size_of(const stream_t *stream, long message) {
-  uint64_t mixed = (stream->seed + message) * 0x9E3779B97F4A7C15u >> 20;
+  enum { STRETCH = 2 * STREAM_DEPTH };
+  bool steady = ((stream->seed >> 32) + message / STRETCH) % 3 == 0;
+  uint64_t mixed = (stream->seed + (steady ? message / STRETCH : message)) * 0x9E3779B97F4A7C15u >> 20;
   size_t limits[] = {64, 12 * KIB, slot_size(stream)};
-  return mixed / 3 % (limits[mixed % 3] + 1) % (slot_size(stream) + 1);
+  return mixed / 3 % (limits[steady ? 2 : mixed % 3] + 1) % (slot_size(stream) + 1);
 }
 
 static int post_next(stream_t *stream) {
