@@ -49,7 +49,9 @@ static end_t *find(long id) {
 static uint64_t seed_of(const end_t *e, long message) { return ((uint64_t)e->id << 32) + message; }
 
 // Messages that are copied, that take one rail and that are striped take turns.
+// Every other stretch keeps one size, which sendrecv guesses at.
 static size_t size_of(const end_t *e, long message) {
+  if (message / SLOTS % 2) return 12 * KIB % (largest + 1);
   uint64_t mixed = seed_of(e, message) * 0x9E3779B97F4A7C15u >> 20;
   size_t sizes[] = {mixed % 65, mixed % (16 * KIB), largest / 2 + mixed % (largest / 2)};
   return sizes[message % 3] % (largest + 1);
