@@ -85,6 +85,7 @@ func speedRows(setting string, most limits) []row {
 		timed("latency, 8 B, 99th percentile", "latency-8B-p99", "µs", most.tail),
 		timed("latency, 4 KiB", "latency-4KiB", "µs", most.latency),
 		timed("latency, 64 KiB", "latency-64KiB", "µs", most.latency64K),
+		timed("latency, 64 KiB, no two in a row alike", "latency-64KiB-uneven", "µs", 0),
 		timed("latency among 31 idle connections", "latency-among-idle", "µs", most.amongIdle),
 		timed("stream, 512 KiB", "stream-512KiB", "µs", most.stream),
 		timed("stream, 4 MiB", "stream-4MiB", "µs", most.stream),

@@ -31,6 +31,7 @@ SCENARIO(rows, 2) {
   report("stream-4MiB", stream(links, 1, 4 * MIB, amount(200)));
   report("32-streams-256B", stream(links, LINKS_MAX, 256, amount(1500)));
   report("32-streams-128KiB", stream(links, LINKS_MAX, 128 * KIB, amount(160)));
+  report("latency-64KiB-uneven", uneven_ping_pong(links, 64 * KIB, 4, amount(2000)).median);
   finish(links, LINKS_MAX);
 }
 

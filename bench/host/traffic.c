@@ -10,8 +10,8 @@ static void spin_beside(void *receive, void *sends[2]) {
 }
 
 // Receives are posted ahead and are larger than the message, and nothing waits
-// for a send until its buffer is needed again.
-latency_t ping_pong(link_t *link, size_t size, int rounds) {
+// for a send until its buffer is needed again. Every other message is shorter by wobble.
+latency_t uneven_ping_pong(link_t *link, size_t size, size_t wobble, int rounds) {
   enum { ROOM = PING_PONG_BUFFER / 4 };
   int warm_up = rounds / 10, total = warm_up + rounds;
   double *times = calloc(total, sizeof *times);
@@ -24,7 +24,7 @@ latency_t ping_pong(link_t *link, size_t size, int rounds) {
     if (!LEADS) spin_beside(receives[slot], sends);
     if (sends[slot]) spin_on(sends[slot]);
     memcpy(out[slot], &i, sizeof i);
-    sends[slot] = post_send(link, out[slot], size);
+    sends[slot] = post_send(link, out[slot], size - slot * wobble);
     if (LEADS) spin_beside(receives[slot], sends);
     CHECK(!memcmp(in[slot], &i, sizeof i), "wrong data in round %d", i);
     times[i] = (now() - start) / 2 * 1e6;
@@ -35,6 +35,8 @@ latency_t ping_pong(link_t *link, size_t size, int rounds) {
   free(times);
   return latency;
 }
+
+latency_t ping_pong(link_t *link, size_t size, int rounds) { return uneven_ping_pong(link, size, 0, rounds); }
 
 // The first link is busy while receives on all the others are tested too.
 double among_idle(link_t links[LINKS_MAX], int rounds) {

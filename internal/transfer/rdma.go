@@ -61,6 +61,8 @@ func (w *writer) Guess(*wire.Message, uint64) {}
 
 func (w *writer) Guessed(*wire.Message) bool { return false }
 
+func (w *writer) OneSided() bool { return true }
+
 func (w *writer) PeerSettled() {}
 
 func (w *writer) Release(m *wire.Message) {

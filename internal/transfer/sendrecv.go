@@ -25,6 +25,7 @@ type pull struct {
 }
 
 func (p *puller) Expose(*wire.Message, bool) (bool, error) { return false, nil }
+func (p *puller) OneSided() bool                           { return false }
 func (p *puller) NeedsAnnounce(uint64) bool                { return true }
 func (p *puller) Expect(m *wire.Message)                   { p.receives.messages.Push(m) }
 func (p *puller) Counts(int) (posted, landed uint32)       { return 0, 0 }

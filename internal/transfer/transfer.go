@@ -137,6 +137,9 @@ func (t *Mover) retire(rail int, op uint32) operation {
 	} else {
 		l.sending[rail].remove(o.length)
 	}
+	if o.guess {
+		l.guessing[rail]--
+	}
 	l.activity++
 	if o.message != nil {
 		o.message.InFlight--
@@ -151,8 +154,9 @@ type lanes struct {
 	peer               *wire.Peer
 	ended              func(o operation, arrived bool)
 	sending, receiving [wire.MaxRails]load
-	refusing           wire.RailSet // in the latest pump
-	crowded            bool         // likewise: an endpoint had no room for more operations
+	guessing           [wire.MaxRails]uint32 // of the pieces in receiving
+	refusing           wire.RailSet          // in the latest pump
+	crowded            bool                  // likewise: an endpoint had no room for more operations
 	activity           uint32
 }
 
@@ -193,6 +197,9 @@ func (l *lanes) post(rail int, o operation, offset uint64, call func(Piece) erro
 		return false
 	}
 	t.exposed++
+	if o.guess {
+		l.guessing[rail]++
+	}
 	if o.inbound {
 		l.receiving[rail].add(o.length)
 	} else {
@@ -209,7 +216,7 @@ func (l *lanes) post(rail int, o operation, offset uint64, call func(Piece) erro
 // peer's first piece, since a dead peer does not give its places back.
 func (l *lanes) room(rail int, inbound bool) int {
 	switch depth := l.mover.config.Depth; {
-	case inbound && l.receiving[rail].pieces > 0:
+	case inbound && l.receiving[rail].pieces > l.guessing[rail]:
 		return depth / 2
 	case inbound:
 		return depth * 7 / 8

@@ -10,6 +10,8 @@ type Carrier interface {
 	// Targets, and tells whether the peer can now write to it. It is called
 	// again, for new Targets, after a data endpoint was replaced.
 	Expose(m *Message, again bool) (bool, error)
+	// OneSided tells whether pieces can land without an operation on this end.
+	OneSided() bool
 	// NeedsAnnounce tells whether the receiver can learn a message's size only from a frame.
 	NeedsAnnounce(length uint64) bool
 	// Guess may ask for an offered buffer's message before it is announced, in

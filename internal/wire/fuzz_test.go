@@ -16,7 +16,7 @@ func recordPackets(t testing.TB, tr traits) (w *world, f *flow, packets [][]byte
 			packets = append(packets, packet)
 		}
 	}
-	f = w.open(a, b).load(6, 2, func() int { return pick(w, 0, 10, 100_000) })
+	f = w.open(a, b).load(40, 2, func() int { return pick(w, 0, 10_000, 10_000, 10_000) })
 	back := w.open(b, a).load(6, 2, sized(100_000))
 	b.node.DataFailed(0)
 	w.until(time.Second, "transfer", func() bool { return f.complete() && back.complete() })
@@ -124,6 +124,11 @@ func FuzzFrames(f *testing.F) {
 		}
 		w, a, b := pair(t, tr, 100, 100)
 		in, out := w.open(a, b), w.open(b, a)
+		// Lengths that repeat leave guesses waiting at both ends.
+		w.until(time.Second, "transfer", in.load(2, 1, sized(10_000)).complete)
+		w.until(time.Second, "transfer", out.load(2, 1, sized(10_000)).complete)
+		a.receive(out.in, a.room(5, 10_000))
+		w.run(simTick)
 		a.kill()
 		const guard = 64
 		var backing [][]byte

@@ -105,14 +105,14 @@ func (p *Peer) activate() {
 
 // waiting tells whether anything here depends on the peer being alive.
 func (p *Peer) waiting() bool {
-	return p.pending > 0 || p.packets.Len() > 0 || p.established && p.round.paused
+	return p.pending > 0 || p.packets.Len() > 0 || p.established && p.round.paused || p.carrierBusy()
 }
 
 func (p *Peer) needsTicks() bool {
 	if p.gone != nil {
 		return len(p.round.draining) > 0 || p.carrierBusy()
 	}
-	return p.waiting() || p.owesAck > 0 || p.owesGreetings || p.dirty || p.carrierBusy()
+	return p.waiting() || p.owesAck > 0 || p.owesGreetings || p.dirty
 }
 
 // rest follows the last tick that a peer needed.

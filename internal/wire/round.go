@@ -53,12 +53,11 @@ func (p *Peer) usableRails() (usable RailSet) {
 // expose notes that the fabric may touch a message's memory from now on.
 // Peers with nothing exposed are not told of changes until they get here.
 func (p *Peer) expose(m *Message) {
-	if m.exposed {
-		return
+	if !m.exposed {
+		m.exposed = true
+		m.conn.exposed++
+		p.exposed++
 	}
-	m.exposed = true
-	m.conn.exposed++
-	p.exposed++
 	if n := p.node; n.replacing != 0 || p.round.changes != n.changes || p.round.usable != p.usableRails() {
 		p.pause()
 	}
@@ -119,7 +118,7 @@ func (p *Peer) settled(rail int) bool {
 	r := &p.round
 	_, landed := p.carrier.Counts(rail)
 	allLanded := r.peerPaused && !r.resumed && landed == r.peerPosted[rail]
-	return !p.carrier.Busy(rail) && (allLanded || p.sealed(rail))
+	return !p.carrier.Busy(rail) && (allLanded || p.sealed(rail) || p.gone != nil && !p.carrier.OneSided())
 }
 
 func (p *Peer) unsettled() (rails RailSet) {
