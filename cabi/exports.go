@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"runtime/debug"
 	"unsafe"
 
 	"github.com/weft/weft/internal/wire"
@@ -124,7 +125,10 @@ func weftDeregister(region C.uintptr_t) {
 
 //export weftTurn
 func weftTurn(engine unsafe.Pointer) {
-	guard("test", func() error { (*progress.Engine)(engine).Poll(); return nil })
+	// This is guard without its two frames: after a system call, each return is mispredicted.
+	defer contain("test", new(result))
+	debug.SetPanicOnFault(true)
+	(*progress.Engine)(engine).Poll()
 }
 
 //export weftExplain

@@ -43,13 +43,7 @@ func badArgument(format string, args ...any) error {
 
 // guard runs one call from the host. An error or a panic becomes a result code and one warning.
 func guard(call string, run func() error) (code result) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			panicked := actors.Recovered(cause)
-			log.Error(call+": "+panicked.Error(), "stack", string(panicked.Stack))
-			code = internalError
-		}
-	}()
+	defer contain(call, &code)
 	debug.SetPanicOnFault(true) // a buffer that cannot be read must not end the host
 	err := run()
 	if err == nil {
@@ -59,6 +53,15 @@ func guard(call string, run func() error) (code result) {
 		log.Warn(call + ": " + err.Error())
 	}
 	return codeOf(err)
+}
+
+// contain, when deferred, keeps a panic from the host.
+func contain(call string, code *result) {
+	if cause := recover(); cause != nil {
+		panicked := actors.Recovered(cause)
+		log.Error(call+": "+panicked.Error(), "stack", string(panicked.Stack))
+		*code = internalError
+	}
 }
 
 func codeOf(err error) result {

@@ -125,6 +125,7 @@ func (e *Engine) Result(r *Request) (done bool, failure wire.Kind) {
 	return true, wire.Kind(state - stateDone)
 }
 
+// Entering Go costs more than a poll, so a caller that finds nothing looks again.
 const looksPerCall = 4
 
 // Poll borrows the turn, if it is free, and tells whether anything happened.
@@ -138,10 +139,7 @@ func (e *Engine) Poll() (busy bool) {
 		}
 		return false
 	}
-	// Entering Go costs more than a poll, so a turn that finds nothing looks again.
-	for looks := 0; !busy && looks < looksPerCall && (looks == 0 || !e.crowded()); looks++ {
-		busy = e.step()
-	}
+	busy = e.step(looksPerCall)
 	bored := e.bored(busy)
 	e.turn.Unlock()
 	// A parked thread knows neither the timers nor the descriptors of this turn.
@@ -211,15 +209,19 @@ func (e *Engine) takeTurn() {
 	e.wanted.Add(-1)
 }
 
-// step is one turn of the data path.
-func (e *Engine) step() (busy bool) {
+// step runs the data path until something happens, up to looks times.
+func (e *Engine) step(looks int) (busy bool) {
 	defer e.recoverWorker()
-	busy = e.Drain()
-	if e.worker != nil && e.worker.Step() {
-		busy = true
+	for {
+		busy = !e.mailbox.empty() && e.Drain()
+		if e.worker != nil && e.worker.Step() {
+			busy = true
+		}
+		e.mailbox.turns++
+		if looks--; busy || looks == 0 || e.crowded() {
+			return busy
+		}
 	}
-	e.mailbox.turns++
-	return busy
 }
 
 // recoverWorker keeps a panic from the host, whose thread this may be.

@@ -100,7 +100,7 @@ func (t *thread) serve() {
 		t.dispatcher.Run()
 	}
 	untilTick := t.tick(now)
-	if t.step() || busy {
+	if t.step(1) || busy {
 		busy, t.lastBusy = true, now
 	}
 	idle, rest := now.Sub(t.lastBusy), Continue

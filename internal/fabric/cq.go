@@ -1,11 +1,6 @@
 package fabric
 
-/*
-#include "calls.h"
-#cgo noescape weft_cq_read
-#cgo nocallback weft_cq_read
-#cgo nocallback weft_trywait
-*/
+// #include "calls.h"
 import "C"
 
 import (

@@ -1,16 +1,6 @@
 package fabric
 
-/*
-#include "calls.h"
-#cgo noescape weft_inject
-#cgo nocallback weft_inject
-#cgo nocallback weft_send
-#cgo nocallback weft_recv
-#cgo nocallback weft_tsend
-#cgo nocallback weft_trecv
-#cgo nocallback weft_write
-#cgo nocallback weft_read
-*/
+// #include "calls.h"
 import "C"
 
 import "unsafe"

@@ -184,8 +184,9 @@ func NewNode(config Config) *Node {
 
 // StartTurn sends what has been submitted, and what has waited for that.
 func (n *Node) StartTurn() {
-	n.hurryAcks()
-	n.Flush()
+	if n.Blocked() {
+		n.flush(true)
+	}
 }
 
 func (n *Node) hurryAcks() {
@@ -198,8 +199,14 @@ func (n *Node) hurryAcks() {
 
 // Flush sends what is due. It ends every turn.
 func (n *Node) Flush() {
-	if n.requests == 0 {
-		n.hurryAcks() // the caller may never turn again
+	if n.Blocked() {
+		n.flush(false)
+	}
+}
+
+func (n *Node) flush(acks bool) {
+	if acks || n.requests == 0 { // with no request left, the caller may never turn again
+		n.hurryAcks()
 	}
 	blocked := 0
 	// Flushing a peer can dirty others, so the length is read afresh.
