@@ -80,10 +80,10 @@ static void compare_senders(const char *name, link_t *link, size_t size, void *i
   enum { MOST = 1000 };
   static double times[2][MOST];
   int count = amount(MOST);
-  for (int i = 0; i < count; i++) {
-    times[0][i] = deliver(link, size, idle);
-    times[1][i] = deliver(link, size, NULL);
-  }
+  // Who goes first varies, since TCP does more work for every second packet.
+  for (int i = 0; i < count; i++)
+    for (int turn = 0, silent = random_below(2); turn < 2; turn++, silent = !silent)
+      times[silent][i] = deliver(link, size, silent ? NULL : idle);
   report(name_of("calling-%s", name), larger_of_both(percentile(times[0], count, 50)));
   report(name_of("silent-%s", name), larger_of_both(percentile(times[1], count, 50)));
 }
