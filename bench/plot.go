@@ -100,5 +100,7 @@ func (c *canvas) row(r result, top, height float64) {
 		c.box(low, y+barHeight/2-1, high-low, 1.5, "#222")
 		c.text(plotWidth-14, y+barHeight-3, "end", fmt.Sprintf("%.2f×", cell.Score))
 	}
-	c.box(c.x(r.Limit)-1.5, top+rowGap/4, 3, height-rowGap/2, limitColour)
+	if r.Limit != 0 {
+		c.box(c.x(r.Limit)-1.5, top+rowGap/4, 3, height-rowGap/2, limitColour)
+	}
 }
