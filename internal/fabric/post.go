@@ -1,6 +1,8 @@
 package fabric
 
 // #include "calls.h"
+// #cgo noescape weft_inject
+// #cgo nocallback weft_inject
 import "C"
 
 import "unsafe"
