@@ -44,6 +44,11 @@ func surviveCut(t *testing.T, setup harness.Setup, how harness.Cut, rail int, me
 	meanwhile(nodes)
 	expectFlowing(t, links...)
 	mend()
+	// A strict profile plays a NIC that has no connections, so the TCP below it must not stay backed off.
+	if slices.ContainsFunc(setup.Env, func(v string) bool { return strings.HasPrefix(v, "STRICT_PROFILE=") }) {
+		c.Reset(0, rail)
+		c.Reset(1, rail)
+	}
 	if wait := awaitShare(t, nodes[0], rail); wait.length() > shareWithin+starved(wait, nodes...) {
 		t.Errorf("the rail carried its share only after %v", wait.length())
 	}
@@ -104,7 +109,8 @@ func TestCutRailOnOtherProviders(t *testing.T) {
 	}
 	for name, provider := range providers {
 		underBoth(t, name, func(t *testing.T, protocol harness.Setup) {
-			surviveCut(t, provider(t).With(protocol), harness.DropBoth, 0, briefly)
+			// By then TCP has backed off for longer than the rail may take to come back.
+			surviveCut(t, provider(t).With(protocol), harness.DropBoth, 0, func([]*puppet) { time.Sleep(7 * time.Second) })
 		})
 	}
 }
