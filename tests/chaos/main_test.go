@@ -5,6 +5,7 @@ package chaos
 import (
 	"flag"
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -26,8 +27,9 @@ const (
 const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
-	// These tests mostly sleep, so more of them can run at once than there are cores.
-	_ = flag.Set("test.parallel", "28")
+	// These tests mostly sleep, so more of them can run at once than there are cores. With
+	// many more, the kernel falls behind with their packets, which looks like an outage.
+	_ = flag.Set("test.parallel", fmt.Sprint(min(5*runtime.GOMAXPROCS(0), 28)))
 	harness.Main(m)
 }
 
