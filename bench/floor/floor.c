@@ -5,7 +5,10 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_tagged.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
 
 #include "../../cabi/shim/nccl.h"
 
@@ -59,6 +62,15 @@ static nccl_result_t posted(ssize_t status, struct request *request, void **out)
   return status == -FI_EAGAIN ? poll_cq() : NCCL_SYSTEM_ERROR;
 }
 
+// shm names an endpoint after its process, and fails where an earlier one has left that file.
+static int name_endpoint(const struct fi_info *info) {
+  if (strcmp(info->fabric_attr->prov_name, "shm") != 0) return 0;
+  unsigned long long number;
+  if (getrandom(&number, sizeof number, 0) != sizeof number) return -1;
+  char name[32];
+  return fi_setname(&ep->fid, name, snprintf(name, sizeof name, "fi_ns://floor-%016llx", number) + 1);
+}
+
 static nccl_result_t init(void **context, uint64_t id, nccl_net_comm_config_t *config, nccl_debug_logger_t logger,
                           nccl_profiler_callback_t profiler) {
   struct fi_info *hints = fi_allocinfo(), *info;
@@ -74,7 +86,7 @@ static nccl_result_t init(void **context, uint64_t id, nccl_net_comm_config_t *c
                    fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL) ||
                    fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED, .size = 4096}, &cq, NULL) ||
                    fi_endpoint(domain, info, &ep, NULL) || fi_ep_bind(ep, &av->fid, 0) ||
-                   fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV) || fi_enable(ep));
+                   fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV) || name_endpoint(info) || fi_enable(ep));
 }
 
 static nccl_result_t devices(int *count) { return *count = 1, NCCL_SUCCESS; }
