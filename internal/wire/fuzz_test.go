@@ -16,7 +16,8 @@ func recordPackets(t testing.TB, tr traits) (w *world, f *flow, packets [][]byte
 			packets = append(packets, packet)
 		}
 	}
-	f = w.open(a, b).load(40, 2, func() int { return pick(w, 0, 10_000, 10_000, 10_000) })
+	f = w.open(a, b).load(6, 2, func() int { return pick(w, 0, 10, 100_000) })
+	f.load(40, 2, func() int { return pick(w, 0, 10_000, 10_000, 10_000) })
 	back := w.open(b, a).load(6, 2, sized(100_000))
 	b.node.DataFailed(0)
 	w.until(time.Second, "transfer", func() bool { return f.complete() && back.complete() })
