@@ -213,7 +213,7 @@ func (e *Engine) takeTurn() {
 func (e *Engine) step(looks int) (busy bool) {
 	defer e.recoverWorker()
 	for {
-		busy = !e.mailbox.empty() && e.Drain()
+		busy = e.Drain()
 		if e.worker != nil && e.worker.Step() {
 			busy = true
 		}

@@ -62,8 +62,11 @@ func (e *Engine) run(cpus []int) {
 func adjustThread(cpus []int) {
 	setSlack(usualSlack)
 	var allowed unix.CPUSet
-	if unix.SchedGetaffinity(0, &allowed) == nil {
-		_ = unix.SchedSetaffinity(0, new(narrow(allowed, cpus)))
+	if unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	if kept := narrow(allowed, cpus); kept != allowed {
+		_ = unix.SchedSetaffinity(0, &kept)
 	}
 }
 

@@ -45,7 +45,7 @@ typedef struct {
   double median, p99;
 } latency_t;
 
-latency_t ping_pong(link_t *link, size_t size, int rounds);
-latency_t uneven_ping_pong(link_t *link, size_t size, size_t wobble, int rounds);         // one way
+latency_t ping_pong(link_t *link, size_t size, int rounds);         // one way
+latency_t uneven_ping_pong(link_t *link, size_t size, size_t wobble, int rounds);
 double among_idle(link_t links[LINKS_MAX], int rounds);             // one way
 double stream(link_t *links, int count, size_t size, int messages);  // for each message

@@ -123,13 +123,14 @@ func (c *Conn) claim(m *Message, length uint64, copyable bool, payload []byte, h
 	switch {
 	case hasPayload && length > 0 && m.delivery == bulkOnly:
 		c.Abort(Violation, "a message was copied for a buffer that the CPU must not write")
-	case hasPayload && m.InFlight == 0:
-		copy(m.bytes(length), payload)
-		c.filled(m)
 	case hasPayload:
+		copy(m.bytes(length), payload)
+		if m.InFlight == 0 {
+			c.filled(m)
+			return
+		}
 		// The provider holds the buffer until a wrong guess has ended. Should the
 		// connection end first, the message has still been received.
-		copy(m.bytes(length), payload)
 		m.delivered = true
 		c.node.observer.Filled(m.request.token, int(m.index), m.Length, m.Tag)
 		c.peer.carrier.Expect(m)
