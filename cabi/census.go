@@ -5,9 +5,7 @@ import "C"
 
 import (
 	"runtime"
-	"runtime/metrics"
 	"slices"
-	"time"
 	"unsafe"
 
 	"github.com/weft/weft/actors"
@@ -17,7 +15,7 @@ import (
 // takeCensus reports what is alive, so that a C host can prove that nothing leaks.
 func takeCensus(census *C.weft_census) {
 	goroutines := runtime.NumGoroutine() - 1 // but for this call's; counted first, so that what they held is collected
-	collectGarbage()
+	runtime.GC()
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
 	ledger := fabric.Ledger()
@@ -41,17 +39,6 @@ func takeCensus(census *C.weft_census) {
 		copy(textRoom(census.latest_closes[i][:]), closed.String())
 	}
 	runtime.Stack(textRoom(census.stacks[:]), true)
-}
-
-// collectGarbage also waits for the cleanups that free C memory, such as a domain's mailbox.
-func collectGarbage() {
-	runtime.GC()
-	cleanups := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
-	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
-		if metrics.Read(cleanups); cleanups[1].Value.Uint64() >= cleanups[0].Value.Uint64() {
-			return
-		}
-	}
 }
 
 // textRoom is a zeroed C array without its last byte, which ends the string.

@@ -17,7 +17,7 @@ type comm struct {
 	*endpoint.Conn
 	shared  *C.weft_comm
 	owner   contextID
-	engine  runtime.Pinner  // keeps the engine, and so its mailbox, for C
+	engine  runtime.Pinner  // keeps the engine and its mailbox for C
 	regions map[uint64]bool // registered through this comm; guarded by plugin.mu
 }
 
@@ -27,6 +27,7 @@ func (p *plugin) newComm(conn *endpoint.Conn, owner contextID, sends bool) *C.we
 	*(*[C.sizeof_weft_comm]byte)(unsafe.Pointer(c.shared)) = [C.sizeof_weft_comm]byte{}
 	engine := conn.Engine()
 	c.engine.Pin(engine)
+	c.engine.Pin(engine.Mailbox())
 	c.shared.engine = unsafe.Pointer(engine)
 	c.shared.mailbox = (*C.weft_mailbox)(engine.Mailbox())
 	c.shared.connection = C.uint32_t(conn.ID())

@@ -8,7 +8,6 @@ package progress
 
 import (
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -75,8 +74,6 @@ func Start(mode config.Progress, cpus []int) (*Engine, error) {
 	}
 	e := &Engine{mailbox: m, lends: mode != config.ProgressThread, ended: make(chan struct{})}
 	e.dispatcher = actors.NewPinned(e.wake)
-	// Callers keep connections, and so the mailbox, past the end of their domain.
-	runtime.AddCleanup(e, (*mailbox).free, m)
 	go e.run(cpus)
 	return e, nil
 }
@@ -84,7 +81,7 @@ func Start(mode config.Progress, cpus []int) (*Engine, error) {
 // Dispatcher runs actors on the domain's thread, with the turn held.
 func (e *Engine) Dispatcher() *actors.Pinned { return e.dispatcher }
 
-// Mailbox returns the weft_mailbox, which is valid while e is reachable.
+// Mailbox returns the weft_mailbox, which must be pinned while C has it.
 func (e *Engine) Mailbox() unsafe.Pointer { return unsafe.Pointer(e.mailbox) }
 
 // SetWorker changes who does the work. The caller holds the turn.
@@ -103,7 +100,6 @@ func (e *Engine) Ended() <-chan struct{} { return e.ended }
 func (e *Engine) Post(r *Request) {
 	e.handOffs.release()
 	e.mailbox.post(r)
-	runtime.KeepAlive(e)
 }
 
 // Finish ends a request, which its caller may reuse at once. A kind of 0 is
@@ -195,10 +191,7 @@ func (e *Engine) refuse(r *Request) {
 	}
 }
 
-func (e *Engine) wake() {
-	e.mailbox.wake()
-	runtime.KeepAlive(e)
-}
+func (e *Engine) wake() { e.mailbox.wake() }
 
 func (e *Engine) takeTurn() {
 	if e.turn.TryLock() {
@@ -217,7 +210,7 @@ func (e *Engine) step(looks int) (busy bool) {
 		if e.worker != nil && e.worker.Step() {
 			busy = true
 		}
-		e.mailbox.turns++
+		e.mailbox.countTurn()
 		if looks--; busy || looks == 0 || e.crowded() {
 			return busy
 		}

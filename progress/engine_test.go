@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
@@ -170,6 +171,21 @@ func TestThreadStaysNearItsNICAndWithinItsMask(t *testing.T) {
 	}{{[]int{2, 3, 4, 5}, set(2, 3)}, {[]int{3, 4}, allowed}, {[]int{8, 9}, allowed}, {nil, allowed}} {
 		if got := narrow(allowed, c.near); got != c.want {
 			t.Errorf("near %v: got %v", c.near, got[0])
+		}
+	}
+}
+
+func TestMailboxHasCacheLinesOfItsOwn(t *testing.T) {
+	for range 100 {
+		m, err := newMailbox(config.ProgressAuto)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if at, size := uintptr(unsafe.Pointer(m)), unsafe.Sizeof(*m); at%64 != 0 || size%64 != 0 {
+			t.Fatalf("%d bytes at %#x", size, at)
+		}
+		if _, err := m.close(); err != nil {
+			t.Fatal(err)
 		}
 	}
 }

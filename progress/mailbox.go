@@ -1,6 +1,5 @@
 package progress
 
-// #include <stdlib.h>
 // #include "mailbox.h"
 // #cgo noescape weft_wake
 // #cgo nocallback weft_wake
@@ -32,7 +31,8 @@ const (
 )
 
 // mailbox is a weft_mailbox: a lock-free stack that any thread pushes to and
-// the holder of the turn empties.
+// the holder of the turn empties. It is Go's memory, as callers keep it past the
+// end of its domain. Its size is whole cache lines, so Go aligns it to one.
 type mailbox struct {
 	head    atomic.Uintptr
 	_       [C.WEFT_CACHE_LINE - 8]byte
@@ -43,6 +43,7 @@ type mailbox struct {
 	crowded atomic.Uint32
 	borrow  uint32
 	wakeFD  int32
+	_       [C.WEFT_CACHE_LINE - 20]byte
 }
 
 var _ [unsafe.Offsetof(mailbox{}.wakeFD)]byte = [unsafe.Offsetof(C.weft_mailbox{}.wake_fd)]byte{}
@@ -52,9 +53,7 @@ func newMailbox(mode config.Progress) (*mailbox, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the domain's wake-up descriptor: %w", err)
 	}
-	const line = C.WEFT_CACHE_LINE
-	m := (*mailbox)(C.aligned_alloc(line, (C.sizeof_weft_mailbox+line-1)/line*line))
-	*m = mailbox{wakeFD: int32(fd), borrow: C.WEFT_BORROW_EACH_SWEEP}
+	m := &mailbox{wakeFD: int32(fd), borrow: C.WEFT_BORROW_EACH_SWEEP}
 	switch mode {
 	case config.ProgressThread:
 		m.borrow = C.WEFT_BORROW_NEVER
@@ -64,7 +63,10 @@ func newMailbox(mode config.Progress) (*mailbox, error) {
 	return m, nil
 }
 
-func (m *mailbox) free() { C.free(unsafe.Pointer(m)) }
+// countTurn is a plain store, as an atomic one would cost every turn a fence.
+//
+//go:norace
+func (m *mailbox) countTurn() { m.turns++ }
 
 // post is weft_post without the cost of a call into C.
 func (m *mailbox) post(r *Request) {

@@ -65,7 +65,7 @@ func Start(o Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{machine: m, ref: actors.Spawn(system(), "runtime", runtimeActor{})}
+	r := &Runtime{machine: m, ref: actors.Spawn(system(), "runtime", runtimeActor{m})}
 	for _, described := range found {
 		if err := r.add(described); err != nil {
 			return nil, errors.Join(err, r.Stop())
@@ -75,8 +75,8 @@ func Start(o Options) (*Runtime, error) {
 	return r, nil
 }
 
-// runtimeActor holds nothing, so that nothing is lost with it.
-type runtimeActor struct{}
+// runtimeActor owns what the devices were made from.
+type runtimeActor struct{ machine *machine }
 
 type addDevice struct {
 	device *device
@@ -90,7 +90,7 @@ func (runtimeActor) Receive(c *actors.Context, msg actors.Message) {
 }
 
 func (runtimeActor) Drain(c *actors.Context) { c.Finish() }
-func (runtimeActor) Release(error)           {}
+func (r runtimeActor) Release(error)         { r.machine.found.Close() }
 
 // add is called with mu held, or before the runtime is shared.
 func (r *Runtime) add(described Device) (err error) {
@@ -207,7 +207,7 @@ func (r *Runtime) Stop() error {
 func (r *Runtime) Snapshot(detailed bool) stats.Runtime {
 	m, devices := r.machine, r.all()
 	host, _ := os.Hostname() // only for people
-	s := stats.Runtime{Host: host, Process: os.Getpid(), Libfabric: m.library, Provider: m.provider,
+	s := stats.Runtime{Host: host, Process: os.Getpid(), Libfabric: m.found.Library, Provider: m.provider(),
 		Protocol: m.settings.Protocol.String(), Devices: make([]stats.Device, len(devices))}
 	var asking sync.WaitGroup
 	for i, d := range devices {

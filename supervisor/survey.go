@@ -31,15 +31,15 @@ type Device struct {
 
 // machine is what a runtime learnt at its start. It does not change.
 type machine struct {
-	settings          config.Settings
-	log               *slog.Logger
-	host              *topology.Host
-	library, provider string
-	forNCCL           bool
-	whole128          bool // NCCL may use LL and LL128
-	physical          int  // devices
-	driver            *gpu.Driver
-	abilities         map[*fabric.NIC]domain.Abilities
+	settings  config.Settings
+	log       *slog.Logger
+	host      *topology.Host
+	found     fabric.Discovery // closed by the runtime's actor, last
+	forNCCL   bool
+	whole128  bool // NCCL may use LL and LL128
+	physical  int  // devices
+	driver    *gpu.Driver
+	abilities map[*fabric.NIC]domain.Abilities
 }
 
 var errHostMemoryOnly = errors.New("the Go library moves host memory only")
@@ -65,7 +65,7 @@ func Query(s config.Settings) fabric.Query {
 	return q
 }
 
-func survey(o Options) (*machine, []Device, error) {
+func survey(o Options) (_ *machine, _ []Device, err error) {
 	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL,
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
@@ -83,7 +83,12 @@ func survey(o Options) (*machine, []Device, error) {
 	if err != nil {
 		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
 	}
-	m.library, m.provider = found.Library, found.NICs[0].Provider
+	defer func() {
+		if err != nil {
+			found.Close()
+		}
+	}()
+	m.found = found
 	reason := m.chooseProtocol(o.Settings.Protocol, &found.NICs[0].Traits)
 	usable, err := m.probe(found.NICs, o.NCCL, noDriver)
 	if err != nil {
@@ -106,9 +111,11 @@ func survey(o Options) (*machine, []Device, error) {
 			return nil, nil, err
 		}
 	}
-	m.announce(found, reason, devices)
+	m.announce(reason, devices)
 	return m, devices, nil
 }
+
+func (m *machine) provider() string { return m.found.NICs[0].Provider }
 
 // chooseProtocol returns the reason for its choice.
 func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) string {
@@ -193,7 +200,7 @@ func (m *machine) prepareNCCL(devices []Device, grouped []topology.Device) error
 }
 
 // announce says, in one line, what was chosen and why.
-func (m *machine) announce(found fabric.Discovery, protocolReason string, devices []Device) {
+func (m *machine) announce(protocolReason string, devices []Device) {
 	providerReason := "the best present"
 	if m.settings.Provider != "" {
 		providerReason = "as named"
@@ -207,7 +214,7 @@ func (m *machine) announce(found fabric.Discovery, protocolReason string, device
 		memory = fmt.Sprintf("host memory only on %s: %v", devices[i].Name, devices[i].NoDeviceMemory)
 	}
 	m.log.Info(fmt.Sprintf("libfabric %s, provider %s (%s), protocol %s (%s), progress %s, devices %s, %s",
-		found.Library, m.provider, providerReason, m.settings.Protocol, protocolReason, m.settings.Progress, strings.Join(names, " "), memory))
+		m.found.Library, m.provider(), providerReason, m.settings.Protocol, protocolReason, m.settings.Progress, strings.Join(names, " "), memory))
 }
 
 func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {

@@ -49,6 +49,7 @@ func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings
 	const check = "provider"
 	host.ApplyDefaults(&settings, slog.New(slog.DiscardHandler))
 	found, err := fabric.Discover(supervisor.Query(settings))
+	defer found.Close()
 	d.passf("libfabric", "%s, from %s", found.Library, mappedFile("libfabric.so"))
 	if errors.Is(err, fabric.ErrNoProvider) || err == nil {
 		for _, passed := range found.PassedOver {

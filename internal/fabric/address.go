@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"runtime"
 	"strconv"
 	"unsafe"
 
@@ -22,16 +21,15 @@ const maxName = 256
 
 // FormatAddress renders an endpoint's name for people. Any bytes are safe to pass.
 func (n *NIC) FormatAddress(name []byte) string {
-	defer runtime.KeepAlive(n)
 	name = name[:min(len(name), maxName)]
-	if at, ok := socketAddress(name); ok && isSocketFormat(n.info.addr_format) {
+	if at, ok := socketAddress(name); ok && isSocketFormat(n.format) {
 		return at.String()
 	}
-	if n.info.addr_format == C.FI_ADDR_STR {
+	if n.format == C.FI_ADDR_STR {
 		quoted := strconv.QuoteToASCII(string(bytes.TrimRight(name, "\x00")))
 		return quoted[1 : len(quoted)-1]
 	}
-	if n.info.addr_format == C.FI_ADDR_EFA && len(name) >= 18 {
+	if n.format == C.FI_ADDR_EFA && len(name) >= 18 {
 		return fmt.Sprintf("[%s]:%d", netip.AddrFrom16([16]byte(name)), binary.NativeEndian.Uint16(name[16:])) // GID and queue pair
 	}
 	return "0x" + hex.EncodeToString(name)
@@ -40,13 +38,12 @@ func (n *NIC) FormatAddress(name []byte) string {
 // checkName refuses a name that the provider would read past the end of, or
 // misread. fi_av_insert takes no length, and names come from peers.
 func (n *NIC) checkName(name []byte, size int) error {
-	defer runtime.KeepAlive(n)
 	switch {
 	case n.Provider == "shm":
 		if !shmName.Match(name) {
 			return errors.New("it is not the name of a weft shm endpoint")
 		}
-	case n.info.addr_format == C.FI_ADDR_STR:
+	case n.format == C.FI_ADDR_STR:
 		if len(name) < 2 || len(name) > maxName || bytes.IndexByte(name, 0) != len(name)-1 {
 			return errors.New("it is not a string")
 		}
@@ -54,7 +51,7 @@ func (n *NIC) checkName(name []byte, size int) error {
 		return fmt.Errorf("it has %d bytes, and addresses here have %d", len(name), size)
 	case len(bytes.Trim(name, "\x00")) == 0:
 		return errors.New("it is blank")
-	case isSocketFormat(n.info.addr_format):
+	case isSocketFormat(n.format):
 		if at, ok := socketAddress(name); !ok || at.Port() == 0 || at.Addr().IsUnspecified() {
 			return errors.New("it is not an IP address and port")
 		}

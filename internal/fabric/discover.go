@@ -56,6 +56,9 @@ type Discovery struct {
 	API        string       // the version that weft asked of it
 }
 
+// Close frees libfabric's descriptions of the NICs, after all that was opened from them.
+func (d Discovery) Close() { free(d.NICs...) }
+
 // PassedOver says why a provider was not taken.
 type PassedOver struct{ Provider, Reason string }
 
@@ -129,11 +132,20 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 		}
 		if p.core() == "efa" {
 			if err := probeEFA(nics); err != nil {
+				free(nics...)
 				return nil, err
 			}
 		}
-		if nics = slices.DeleteFunc(nics, q.Need.unmetBy); len(nics) > 0 {
-			return nics, nil
+		var fit []*NIC
+		for _, nic := range nics {
+			if q.Need.unmetBy(nic) {
+				free(nic)
+			} else {
+				fit = append(fit, nic)
+			}
+		}
+		if len(fit) > 0 {
+			return fit, nil
 		}
 		unmet = fmt.Errorf("its NICs lack %s", q.Need)
 	}

@@ -4,8 +4,8 @@ package fabric
 import "C"
 
 import (
+	"errors"
 	"fmt"
-	"runtime"
 )
 
 // Fabric is an open fi_fabric.
@@ -17,7 +17,9 @@ type Fabric struct {
 
 // Open opens the NIC's fabric.
 func (n *NIC) Open() (*Fabric, error) {
-	defer runtime.KeepAlive(n)
+	if n.info == nil {
+		return nil, n.failed("open fabric", errors.New("its discovery is closed"))
+	}
 	var fid *C.struct_fid_fabric
 	if err := check("fi_fabric", C.fi_fabric(n.info.fabric_attr, &fid, nil)); err != nil {
 		return nil, n.failed("open fabric", err)

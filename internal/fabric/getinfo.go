@@ -111,6 +111,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 	for _, o := range eachOnce(offers) {
 		nic, err := newNIC(p, infos[o.index], q.Iface)
 		if err != nil {
+			free(nics...)
 			return nil, err
 		}
 		nics = append(nics, nic)

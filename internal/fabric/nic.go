@@ -6,11 +6,10 @@ import "C"
 import (
 	"math"
 	"math/bits"
-	"runtime"
 )
 
-// NIC describes one network interface under one provider. It is immutable,
-// holds nothing open and needs no Close.
+// NIC describes one network interface under one provider. It holds nothing
+// open, and can be opened until its Discovery is closed.
 type NIC struct {
 	Name     string // libfabric's domain name: "eth0", "mlx5_0", "rdmap16s27-rdm"
 	Provider string // "tcp", "net", "tcp;ofi_rxm", "shm", "verbs;ofi_rxm", "efa", "efa-direct", "cxi"...
@@ -19,7 +18,8 @@ type NIC struct {
 	Traits   Traits
 
 	provider provider
-	info     *C.struct_fi_info // freed when the NIC is collected
+	info     *C.struct_fi_info // nil once freed
+	format   C.uint32_t        // of its addresses
 	iface    Iface             // the device memory that the query was about
 }
 
@@ -71,11 +71,18 @@ func newNIC(p provider, answer *C.struct_fi_info, iface Iface) (*NIC, error) {
 		Traits:   traitsOf(p, info),
 		provider: p,
 		info:     info,
+		format:   info.addr_format,
 		iface:    iface,
 	}
 	n.PCIPath, n.Speed = locate(n)
-	runtime.AddCleanup(n, func(info *C.struct_fi_info) { C.fi_freeinfo(info) }, info)
 	return n, nil
+}
+
+func free(nics ...*NIC) {
+	for _, n := range nics {
+		C.fi_freeinfo(n.info) // takes nil
+		n.info = nil
+	}
 }
 
 func traitsOf(p provider, info *C.struct_fi_info) Traits {
