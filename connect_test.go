@@ -7,8 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -43,30 +41,10 @@ func TestSharedMemoryUnlessEitherEndChooses(t *testing.T) {
 		client, err := c.rt.Dial(r.ctx, r.listener.Addr().String(), c.opts...)
 		r.must(err)
 		server, err := r.listener.Accept(r.ctx)
-		if r.must(err); (server.Device().Provider == "shm") != c.shared {
+		if r.must(err); (server.Device().Provider == "memory") != c.shared {
 			t.Errorf("%s: got %+v", name, server.Device())
 		}
 		r.works(client, server, large)
-	}
-}
-
-func TestPodsOnOneHostUseTheNetwork(t *testing.T) {
-	r := newRig(t)
-	for name, pod := range map[string][]string{
-		"own /dev/shm":        {"--mount", "sh", "-c", `mount -t tmpfs tmpfs /dev/shm && exec "$0" "$@"`},
-		"own process numbers": {"--pid", "--fork"},
-	} {
-		if exec.Command("unshare", append(pod, "true")...).Run() != nil {
-			t.Skip("namespaces are not allowed here")
-		}
-		echo := jobtest.StartCommand(t, nil, "unshare", append(pod, os.Args[0], r.listener.Addr().String())...)
-		conn, err := r.listener.Accept(r.ctx)
-		if r.must(err); conn.Device().Provider == "shm" {
-			t.Errorf("%s: shared memory was chosen", name)
-		}
-		r.works(conn, conn, large)
-		r.must(conn.Close())
-		echo.Exits(0)
 	}
 }
 

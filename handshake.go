@@ -18,7 +18,7 @@ import (
 // listeners, dial each other, and swap how that went.
 
 type hello struct {
-	Memory string // see memoryIdentity
+	Memory string // see rings.Identity
 }
 
 type status struct {

@@ -1,6 +1,7 @@
 package weft_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/jobtest"
@@ -26,7 +29,15 @@ func echoProcess() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
+	if len(os.Args) > 2 {
+		askOnce(ctx, rt)
+		return
+	}
 	conn, err := rt.Dial(ctx, os.Args[1])
+	for errors.Is(err, syscall.ECONNREFUSED) {
+		time.Sleep(10 * time.Millisecond)
+		conn, err = rt.Dial(ctx, os.Args[1])
+	}
 	if err == nil {
 		fmt.Println("connected over", conn.Device().Provider)
 	}
@@ -38,6 +49,24 @@ func echoProcess() {
 	}
 	if !errors.Is(err, weft.ErrPeerClosed) {
 		log.Fatal(err)
+	}
+}
+
+// askOnce listens for an echoProcess, and has it return one message.
+func askOnce(ctx context.Context, rt *weft.Runtime) {
+	listener, err := rt.Listen(ctx, os.Args[1])
+	if err != nil {
+		log.Fatal(err)
+	}
+	conn, err := listener.Accept(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	data := randomBytes(large)
+	sent := conn.StartSend(1, data)
+	m, err := conn.RecvMessage(ctx, 1)
+	if _, sendErr := sent.Wait(ctx); err != nil || sendErr != nil || string(m.Data) != string(data) {
+		log.Fatal("the message did not come back whole: ", err, sendErr)
 	}
 }
 
@@ -60,10 +89,11 @@ func newRig(t *testing.T, opts ...weft.Option) rig {
 	return r
 }
 
-// onEachProvider runs a test over the shared memory that weft chooses, and over TCP.
+// onEachProvider runs a test over the shared memory that weft chooses, over libfabric's, and over TCP.
 func onEachProvider(t *testing.T, test func(rig), opts ...weft.Option) {
-	t.Run("shm", func(t *testing.T) { test(newRig(t, opts...)) })
-	t.Run("tcp", func(t *testing.T) { test(newRig(t, append(opts, weft.WithProvider("tcp"))...)) })
+	for _, provider := range []string{"", "shm", "tcp"} {
+		t.Run(cmp.Or(provider, "memory"), func(t *testing.T) { test(newRig(t, append(opts, weft.WithProvider(provider))...)) })
+	}
 }
 
 func (r rig) open(opts ...weft.Option) *weft.Runtime {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/supervisor"
 )
 
@@ -29,7 +30,7 @@ type Runtime struct {
 	settings config.Settings
 	log      *slog.Logger
 	network  *transport
-	identity string // see memoryIdentity; empty if shared memory is not to be used
+	identity string // see rings.Identity; empty if shared memory is not to be used
 
 	open       context.Context // ends when Close begins
 	stop       context.CancelFunc
@@ -90,11 +91,11 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	disableProviderCache()
 
 	rt := &Runtime{settings: o.settings, log: o.log, children: map[io.Closer]struct{}{}}
-	if rt.network, err = startTransport(o.settings, o.log); err != nil {
+	if rt.network, err = startTransport(supervisor.Options{Settings: o.settings, Log: o.log}); err != nil {
 		return nil, translate(err, "")
 	}
 	if o.settings.Provider == "" && len(o.settings.Rails) == 0 {
-		rt.identity = memoryIdentity()
+		rt.identity = rings.Identity()
 	}
 	rt.buffers.Store(new([]*Buffer))
 	rt.open, rt.stop = context.WithCancel(context.Background())
@@ -112,8 +113,8 @@ func disableProviderCache() {
 	}
 }
 
-func startTransport(settings config.Settings, log *slog.Logger) (*transport, error) {
-	engine, err := supervisor.Start(supervisor.Options{Settings: settings, Log: log})
+func startTransport(o supervisor.Options) (*transport, error) {
+	engine, err := supervisor.Start(o)
 	if err != nil {
 		return nil, err
 	}
@@ -130,9 +131,8 @@ func startTransport(settings config.Settings, log *slog.Logger) (*transport, err
 
 func (rt *Runtime) sharedMemory() (*transport, error) {
 	rt.sharedOnce.Do(func() {
-		settings := rt.settings
-		settings.Provider, settings.ForceRails = "shm", 0
-		if rt.shared, rt.sharedErr = startTransport(settings, rt.log); rt.sharedErr == nil {
+		o := supervisor.Options{Settings: rt.settings, Log: rt.log, SharedMemory: true}
+		if rt.shared, rt.sharedErr = startTransport(o); rt.sharedErr == nil {
 			rt.shared.devices[0].Index = -1
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -76,6 +77,27 @@ func TestSurvivorsNameTheDeadAndGoOn(t *testing.T) {
 					p.Exits(0)
 				}
 			}
+		})
+	}
+}
+
+func TestDeathAtAnyMomentStopsNoSurvivor(t *testing.T) {
+	for _, length := range []string{"10", "300000"} {
+		t.Run(length, func(t *testing.T) {
+			ranks, random := jobtest.StartJob(t, 8, nil, length, "2"), rand.New(rand.NewPCG(1, 2))
+			for _, p := range ranks {
+				p.Await("running")
+			}
+			for victim := range 6 {
+				time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
+				ranks[victim].Kill()
+				for _, p := range ranks[victim+1:] {
+					p.Await(fmt.Sprintf("rank %d failed, lost: true", victim))
+					p.Await(fmt.Sprint("shrunk to ", 7-victim))
+				}
+			}
+			ranks[6].Exits(0)
+			ranks[7].Exits(0)
 		})
 	}
 }

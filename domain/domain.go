@@ -86,6 +86,9 @@ func (d domainActor) Receive(c *actors.Context, msg actors.Message) {
 }
 
 func (d *Domain) open() error {
+	if d.config.OverSharedMemory() {
+		return nil
+	}
 	for _, nic := range d.config.NICs {
 		var r rail
 		var err error

@@ -153,7 +153,7 @@ func (c *Conn) Err() error {
 func (c *Conn) NeedsRegion(size int, send bool) bool {
 	e := c.endpoint
 	settings := &e.config.Settings
-	if size <= max(0, min(settings.EagerMax, wire.MaxEager)) {
+	if size <= max(0, min(settings.EagerMax, wire.MaxEager)) || e.config.OverSharedMemory() {
 		return false
 	}
 	return e.traits.LocalMR || !send && settings.Protocol != config.ProtocolSendRecv

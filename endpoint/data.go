@@ -73,7 +73,7 @@ func (d *dataPort) poll(r *rail) (bool, error) {
 	// shm may have read these pieces from a sender that has given its memory up
 	// since. Such a sender has said so first.
 	for more := len(completions) > 0 && r.nic.Provider == "shm"; more; {
-		more = worker{e}.pollFrames(r)
+		more = network{e}.pollFrames()
 	}
 	for i := range completions {
 		c, op := &completions[i], int(completions[i].Op)

@@ -1,5 +1,5 @@
 // Package endpoint holds the endpoint, listener and connection actors. It
-// performs on libfabric what packages wire and transfer decide.
+// performs, on libfabric or in shared memory, what packages wire and transfer decide.
 //
 // [Listener], [Conn] and [Region] are the handles that the two faces use. Their
 // methods are safe from any goroutine; everything else belongs to the turn.
@@ -71,6 +71,7 @@ type Endpoint struct {
 	// The rest belongs to the turn.
 	context        *actors.Context
 	undo           actors.Undo
+	medium         medium
 	rails          []*rail
 	node           *wire.Node
 	mover          *transfer.Mover
@@ -94,10 +95,14 @@ type Endpoint struct {
 // New returns an endpoint that opens when [Endpoint.Actor] is spawned on the
 // engine's dispatcher.
 func New(c Config, resources Resources, engine *progress.Engine) *Endpoint {
-	return &Endpoint{
+	e := &Endpoint{
 		config: c, resources: resources, engine: engine, traits: &c.NICs[0].Traits,
 		opened: make(chan struct{}), journal: journal{log: c.Log},
 	}
+	if e.medium = (network{e}); c.OverSharedMemory() {
+		e.medium = &shared{Endpoint: e}
+	}
+	return e
 }
 
 // Actor returns the endpoint's actor.
@@ -202,22 +207,22 @@ func (e *Endpoint) open() error {
 	for index, nic := range e.config.NICs {
 		r := &rail{endpoint: e, index: index, nic: nic, maxPacket: maxPacket}
 		e.rails = append(e.rails, r)
-		e.undo.Push(r.close)
-		if err := r.open(); err != nil {
+		e.undo.Push(func() error { return e.medium.close(r) })
+		if err := e.medium.open(r); err != nil {
 			return err
 		}
-		rails = append(rails, wire.Rail{Name: nic.Name, Speed: uint32(nic.Speed / 1e6),
-			Frames: string(r.frames.ep.Name()), Data: string(r.data.ep.Name())})
+		frames, data := e.medium.addresses(r)
+		rails = append(rails, wire.Rail{Name: nic.Name, Speed: uint32(nic.Speed / 1e6), Frames: frames, Data: data})
 	}
 	protocol, maxPiece := transfer.RDMA, e.traits.MaxWrite
 	if settings.Protocol == config.ProtocolSendRecv {
 		protocol, maxPiece = transfer.SendRecv, e.traits.MaxMessage
 	}
-	e.mover = transfer.New(transfer.Config{Network: network{e}, Protocol: protocol, Rails: len(rails),
+	e.mover = transfer.New(transfer.Config{Network: e.medium, Protocol: protocol, Rails: len(rails),
 		Depth: e.dataDepth(), WideData: e.traits.CQDataSize >= 8, TagBits: e.traits.TagBits})
 	host, _ := os.Hostname() // only for messages
 	e.node = wire.NewNode(wire.Config{
-		Network: network{e}, Observer: observer{e}, NewCarrier: e.mover.NewCarrier, Random: random,
+		Network: e.medium, Observer: observer{e}, NewCarrier: e.mover.NewCarrier, Random: random,
 		Host: host, Process: uint32(os.Getpid()), Provider: e.config.NICs[0].Provider, Protocol: protocol, Rails: rails,
 		MaxPacket: maxPacket, MaxPiece: uint32(min(transfer.MaxPiece, maxPiece)),
 		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory,

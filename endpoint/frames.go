@@ -79,9 +79,7 @@ func (f *framePort) poll(r *rail) (bool, error) {
 		case op < 0:
 		case f.receives.has(op):
 			if c.Err == 0 && c.Len <= f.slotSize {
-				r.packets.BytesReceived += uint64(c.Len)
-				r.packets.PiecesReceived++
-				r.endpoint.node.Receive(f.pool[op*f.slotSize:][:c.Len])
+				r.receive(f.pool[op*f.slotSize:][:c.Len])
 			} else {
 				r.endpoint.node.Counters.Dropped++
 			}

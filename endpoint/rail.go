@@ -10,8 +10,8 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// rail is one NIC's ports. The scout is mostly nil, and the data port is while
-// it cannot be reopened.
+// rail is one NIC's traffic and, under libfabric, its ports. The scout is mostly
+// nil, and the data port is while it cannot be reopened.
 type rail struct {
 	endpoint      *Endpoint
 	index         int
@@ -24,14 +24,33 @@ type rail struct {
 	reads         [flushDepth]*flush // in flight, by operation
 }
 
-func (r *rail) open() (err error) {
+func (r *rail) sent(packet []byte) {
+	r.packets.BytesSent += uint64(len(packet))
+	r.packets.PiecesSent++
+}
+
+func (r *rail) receive(packet []byte) {
+	r.packets.BytesReceived += uint64(len(packet))
+	r.packets.PiecesReceived++
+	r.endpoint.node.Receive(packet)
+}
+
+// network is the medium of libfabric.
+type network struct{ *Endpoint }
+
+var (
+	errNoDataEndpoint = errors.New("the rail has no data endpoint")
+	errUnregistered   = errors.New("the buffer is too large to be copied, and is not registered")
+)
+
+func (network) open(r *rail) (err error) {
 	if r.frames, err = openFramePort(r, frameReceives, frameSlots); err == nil {
 		r.data, err = openDataPort(r)
 	}
 	return err
 }
 
-func (r *rail) close() error {
+func (network) close(r *rail) error {
 	return errors.Join(r.closeData(), closeFrames(&r.scout), closeFrames(&r.frames))
 }
 
@@ -51,10 +70,12 @@ func closeFrames(f **framePort) error {
 	return closing.undo.Unwind()
 }
 
-// network is the endpoint as packages wire and transfer see it.
-type network struct{ *Endpoint }
-
-var errNoDataEndpoint = errors.New("the rail has no data endpoint")
+func (network) addresses(r *rail) (frames, data string) {
+	if r.data != nil {
+		data = r.data.self.Address
+	}
+	return string(r.frames.ep.Name()), data
+}
 
 func (n network) SendPacket(rail int, from wire.Port, to *wire.Route, packet []byte) error {
 	r := n.rails[rail]
@@ -66,8 +87,7 @@ func (n network) SendPacket(rail int, from wire.Port, to *wire.Route, packet []b
 	}
 	err := port.send(to, packet)
 	if err == nil {
-		r.packets.BytesSent += uint64(len(packet))
-		r.packets.PiecesSent++
+		r.sent(packet)
 	}
 	return err
 }
@@ -117,6 +137,9 @@ func (n network) FormatAddress(address string) string {
 }
 
 func (n network) Target(rail int, region wire.Region, data unsafe.Pointer) (wire.Target, error) {
+	if region == nil {
+		return wire.Target{}, errUnregistered
+	}
 	if n.rails[rail].data == nil {
 		return wire.Target{}, nil // nobody is told to use this rail
 	}

@@ -62,9 +62,10 @@ func (e *Endpoint) snapshot(detailed bool) stats.Domain {
 		s.Totals.Rails = append(s.Totals.Rails, stats.Traffic{NIC: r.nic.Name,
 			BytesSent: bulk.BytesSent + r.packets.BytesSent, BytesReceived: bulk.BytesReceived + r.packets.BytesReceived,
 			MessagesSent: bulk.PiecesSent + r.packets.PiecesSent, MessagesReceived: bulk.PiecesReceived + r.packets.PiecesReceived})
-		described := stats.Rail{NIC: r.nic.Name, Frames: r.nic.FormatAddress(r.frames.ep.Name())}
-		if r.data != nil {
-			described.Data = r.nic.FormatAddress(r.data.ep.Name())
+		frames, data := e.medium.addresses(r)
+		described := stats.Rail{NIC: r.nic.Name, Frames: e.medium.FormatAddress(frames)}
+		if data != "" {
+			described.Data = e.medium.FormatAddress(data)
 		}
 		s.Rails = append(s.Rails, described)
 	}

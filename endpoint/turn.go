@@ -1,11 +1,8 @@
 package endpoint
 
 import (
-	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/progress"
 )
 
@@ -46,18 +43,15 @@ func (p *polling) pollNext() { p.skipped = idleEvery }
 func (w worker) Step() (busy bool) {
 	w.node.StartTurn() // what was just submitted waits for no poll
 	// Frames come first: one may say that a piece must not be trusted.
-	for _, r := range w.rails {
-		busy = w.pollFrames(r) || busy
-	}
+	busy = w.medium.pollFrames()
 	// Polling data can mean copying megabytes, which the peer should not wait out
 	// for a piece that it has just asked for.
 	if busy && w.mover.Expecting() {
 		w.node.Flush()
 	}
-	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0, busy) {
-		for _, r := range w.rails {
-			busy = w.pollData(r) || busy
-		}
+	if w.polling.dataDue(w.mover.Expecting() || w.flushes.count > 0, busy) && w.medium.pollData() {
+		w.polling.heat()
+		busy = true
 	}
 	if w.flushes.waiting.Len() > 0 {
 		w.postReads()
@@ -66,34 +60,6 @@ func (w worker) Step() (busy bool) {
 	if w.leaving && w.node.Settled() {
 		w.leaving = false
 		w.ref.Tell(settled{})
-	}
-	return busy
-}
-
-func (w worker) pollFrames(r *rail) bool {
-	busy, err := r.frames.poll(r)
-	if err != nil {
-		w.fail(fmt.Errorf("receive frames on %s: %w", r.nic.Name, err))
-	}
-	if r.scout != nil {
-		sent, _ := r.scout.poll(r) // a scout that fails stays silent, and is renewed
-		busy = busy || sent
-	}
-	return busy
-}
-
-func (w worker) pollData(r *rail) bool {
-	if r.data == nil || r.dataFailed {
-		return false
-	}
-	busy, err := r.data.poll(r)
-	if err != nil {
-		w.journal.record(slog.LevelWarn, fmt.Sprintf("the data endpoint on %s failed and is being replaced: %v", r.nic.Name, err))
-		r.dataFailed = true
-		w.node.DataFailed(r.index)
-	}
-	if busy {
-		w.polling.heat()
 	}
 	return busy
 }
@@ -122,28 +88,9 @@ func (w worker) TickInterval() time.Duration {
 
 func (w worker) Arm(fds []int) ([]int, progress.Rest) {
 	w.polling.pollNext()
-	rest := progress.Block
+	fds, rest := w.medium.arm(fds)
 	if w.node.Blocked() || w.flushes.waiting.Len() > 0 {
-		rest = progress.Doze
-	}
-	arm := func(cq *fabric.CQ) {
-		switch {
-		case cq.FD() < 0:
-			rest = max(rest, progress.Doze)
-		case cq.TryWait():
-			fds = append(fds, cq.FD())
-		default:
-			rest = progress.Continue
-		}
-	}
-	for _, r := range w.rails {
-		arm(r.frames.lease.CQ)
-		if r.scout != nil {
-			arm(r.scout.lease.CQ)
-		}
-		if r.data != nil && !r.dataFailed {
-			arm(r.data.lease.CQ)
-		}
+		rest = max(rest, progress.Doze)
 	}
 	return fds, rest
 }

@@ -39,6 +39,8 @@ type Options struct {
 	Log      *slog.Logger
 	// NCCL tries GPU memory, and sets the variables and the topology that NCCL needs.
 	NCCL bool
+	// SharedMemory makes the rings within this host the one device, in place of libfabric's.
+	SharedMemory bool
 }
 
 // Runtime is the root of one tree. Its methods are safe from any goroutine.

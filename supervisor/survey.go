@@ -69,6 +69,9 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL,
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
+	if o.SharedMemory {
+		return m, m.overSharedMemory(), nil
+	}
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
 		// A receiver that copies straight from its sender's memory cannot be fenced off.
@@ -116,6 +119,14 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 }
 
 func (m *machine) provider() string { return m.found.NICs[0].Provider }
+
+func (m *machine) overSharedMemory() []Device {
+	nic := endpoint.SharedMemory()
+	m.found = fabric.Discovery{NICs: []*fabric.NIC{nic}, Library: fabric.Library()}
+	m.settings.Protocol, m.physical = config.ProtocolRDMA, 1
+	return []Device{{NoDeviceMemory: errHostMemoryOnly,
+		Device: topology.Device{Name: nic.Name, Speed: nic.Speed, NICs: m.found.NICs, Members: []int{0}}}}
+}
 
 // chooseProtocol returns the reason for its choice.
 func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) string {

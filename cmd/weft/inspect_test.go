@@ -94,7 +94,7 @@ func TestInspectFindsTheHoldup(t *testing.T) {
 	eventually(t, env, "inspect --all --older-than 0", culprit)
 	command(t, env, "inspect", statusUsage, "several processes", "rank 3")
 	command(t, env, "inspect 1", statusFailed, "process 1 does not run weft")
-	t.Log(command(t, env, fmt.Sprint("inspect --older-than 0 ", pid(2)), 0, "rank 2", "provider shm", "domain ", "rail shm",
+	t.Log(command(t, env, fmt.Sprint("inspect --older-than 0 ", pid(2)), 0, "rank 2", "provider memory", "domain ", "rail memory",
 		fmt.Sprintf("peer %s, process %d", host, pid(1)), "the peer has not posted its send", "No report covers it"))
 
 	var files []string

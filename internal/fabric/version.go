@@ -24,6 +24,9 @@ func (v version) String() string { return fmt.Sprintf("%d.%d", v>>16, v&0xffff) 
 
 func loadedVersion() version { return version(C.fi_version()) }
 
+// Library returns the loaded libfabric's version: "1.17".
+func Library() string { return loadedVersion().String() }
+
 // negotiate returns the newest API that both weft and the library understand.
 func negotiate(library version) (version, error) {
 	if library < v1_15 {

@@ -28,15 +28,14 @@ const ChildVariable = "WEFT_TEST_CHILD"
 // Main is a TestMain. In a child process it runs child in place of the tests.
 // Either way it fails if a goroutine or a libfabric object is left.
 func Main(m *testing.M, child func()) {
-	for _, name := range []string{"FI_TCP_IFACE", "FI_NET_IFACE"} {
-		_ = os.Setenv(name, "lo")
-	}
-	// The race detector would otherwise sleep for a second in every child.
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
 	code := 0
 	if os.Getenv(ChildVariable) != "" {
 		child()
 	} else {
+		// Children inherit these.
+		_ = os.Setenv("FI_TCP_IFACE", "lo")
+		_ = os.Setenv("FI_NET_IFACE", "lo")
+		_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or each would sleep for a second
 		code = m.Run()
 	}
 	if err := goleak.Find(); code == 0 && err != nil {

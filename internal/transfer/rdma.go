@@ -1,8 +1,8 @@
 package transfer
 
 import (
-	"errors"
 	"math"
+	"unsafe"
 
 	"github.com/weft/weft/internal/wire"
 )
@@ -23,12 +23,7 @@ type exposure struct {
 	message *wire.Message
 }
 
-var errUnregistered = errors.New("the buffer is too large to be copied, and is not registered")
-
 func (w *writer) Expose(m *wire.Message, again bool) (bool, error) {
-	if m.Region == nil {
-		return false, errUnregistered
-	}
 	t := w.mover
 	for rail := range w.peer.Speeds() {
 		var err error
@@ -107,6 +102,18 @@ func (w *writer) pieceEnded(o operation, arrived bool) {
 	if o.message.InFlight == 0 {
 		w.peer.Departed(o.message)
 	}
+}
+
+// Place copies part of a peer's write into the buffer that was offered for it,
+// for a network that leaves this to the receiver. It tells whether the part fits one.
+func (t *Mover) Place(data, offset uint64, part []byte) bool {
+	m := t.tickets.Get(uint32(data)).message
+	if m == nil || offset > m.Size || uint64(len(part)) > m.Size-offset {
+		t.Strays++
+		return false
+	}
+	copy(unsafe.Slice((*byte)(m.Data), m.Size)[offset:], part)
+	return true
 }
 
 // Landed reports that a peer's write has landed, with its completion data.

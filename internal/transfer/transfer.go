@@ -33,7 +33,7 @@ type Piece struct {
 // Network is the data endpoints. A posting method returns [wire.ErrAgain] if it
 // may work later. No method may call back into the mover.
 type Network interface {
-	// Target returns where a peer must write to reach some registered memory.
+	// Target returns where a peer must write to reach some memory. The region may be nil.
 	Target(rail int, region wire.Region, data unsafe.Pointer) (wire.Target, error)
 	Write(rail int, to *wire.Route, piece Piece, target wire.Target, data uint64) error
 	SendTagged(rail int, to *wire.Route, piece Piece, tag uint64) error

@@ -1,0 +1,66 @@
+package endpoint
+
+import (
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/rings"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Data moves about twice as fast through a large ring. Only a port's first few
+// are large, as a host's ranks may all talk to each other.
+const (
+	smallRing  = 128 << 10
+	largeRing  = 1 << 20
+	largeRings = 16
+)
+
+// ringPort is a port, and a ring to each address that it sends to.
+type ringPort struct {
+	*rings.Port
+	ringSize int // of its first rings
+	stamp    uint32
+	outboxes queue.Table[*outbox]
+}
+
+func (s *shared) openPort(ringSize int) (*ringPort, error) {
+	port, err := rings.Open()
+	if err != nil {
+		return nil, err
+	}
+	s.lastStamp++
+	return &ringPort{Port: port, ringSize: ringSize, stamp: s.lastStamp}, nil
+}
+
+func (p *ringPort) resolve(route *wire.Route) (*outbox, error) {
+	if route.Stamp == p.stamp {
+		if o := p.outboxes.Get(route.Slot); !o.Closed() {
+			return o, nil
+		}
+		p.forget(route)
+	}
+	size := p.ringSize
+	if p.outboxes.Len() >= largeRings {
+		size = smallRing
+	}
+	w, err := p.Dial(route.Address, size)
+	if err != nil {
+		return nil, err
+	}
+	o := &outbox{Writer: w}
+	route.Slot, route.Stamp = p.outboxes.Add(o), p.stamp
+	return o, nil
+}
+
+func (p *ringPort) forget(route *wire.Route) {
+	if p != nil && route.Stamp == p.stamp {
+		p.outboxes.Take(route.Slot).Close()
+		route.Stamp = 0
+	}
+}
+
+func (p *ringPort) address() string {
+	if p == nil {
+		return ""
+	}
+	return p.Name()
+}

@@ -1,0 +1,119 @@
+package rings
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrGone means that the port that was dialled has closed.
+var ErrGone = errors.New("its shared memory is closed")
+
+// A Writer is the sending end of one ring.
+type Writer struct {
+	ring
+	port     *Port
+	socket   int
+	limit    uint64 // the position up to which the ring is known to have room
+	wanted   uint64 // the position that a refused record needs room up to; 0: none
+	reserved uint64 // the length of the record that is being written
+}
+
+// Dial makes a ring of size bytes, a power of two, to the port with a name. It
+// can be written to at once.
+func (p *Port) Dial(name string, size int) (*Writer, error) {
+	if !strings.HasPrefix(name, namePrefix) {
+		return nil, fmt.Errorf("%.40q is not an address in shared memory", name)
+	}
+	socket, err := newSocket()
+	if err != nil {
+		return nil, fmt.Errorf("dial shared memory: %w", err)
+	}
+	w := &Writer{port: p, socket: socket, limit: uint64(size)}
+	p.writers[socket] = w
+	if err = w.connect(name, size); err == nil {
+		return w, nil
+	}
+	w.Close()
+	if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+		return nil, ErrGone
+	}
+	return nil, fmt.Errorf("dial shared memory: %w", err)
+}
+
+func (w *Writer) connect(name string, size int) (err error) {
+	if err := unix.Connect(w.socket, socketAddress(name)); err != nil {
+		return err
+	}
+	if err := checkUser(w.socket); err != nil {
+		return err
+	}
+	if err := w.port.watch(w.socket, unix.EPOLLIN); err != nil {
+		return err
+	}
+	var file int
+	if w.ring, file, err = newRing(size); err != nil {
+		return err
+	}
+	defer unix.Close(file)
+	return sendFile(w.socket, file)
+}
+
+// Reserve returns room for a record, or nil if the ring is full. A record has at
+// least one byte, and at most a third of the ring. The writer must be open.
+func (w *Writer) Reserve(length int) []byte {
+	start, end := w.place(uint64(length))
+	// The word after the record is written too.
+	if w.wanted = end + line; !w.hasRoom() {
+		return nil
+	}
+	w.wanted, w.reserved = 0, uint64(length)
+	return w.body(start, w.reserved)
+}
+
+func (w *Writer) hasRoom() bool {
+	if w.wanted > w.limit {
+		w.limit = w.consumed.Load() + w.size()
+	}
+	return w.wanted <= w.limit
+}
+
+// Commit sends the record that was reserved last.
+func (w *Writer) Commit() {
+	w.publish(w.reserved)
+	if w.readerAsleep.Load() && w.readerAsleep.Swap(false) {
+		ringBell(w.socket)
+	}
+}
+
+// arm asks for a bell if a record was refused, and tells whether it still would be.
+func (w *Writer) arm() (idle bool) {
+	if w.wanted == 0 {
+		return true
+	}
+	w.writerAsleep.Store(true)
+	if w.hasRoom() {
+		w.wanted = 0
+		return false
+	}
+	return true
+}
+
+// Waiting tells whether the ring has refused a record, and is not known to have room for it yet.
+func (w *Writer) Waiting() bool { return w.wanted != 0 && !w.Closed() }
+
+// Closed tells whether either end has closed the ring. The port's Poll notices the reader's doing so.
+func (w *Writer) Closed() bool { return w.socket < 0 }
+
+// Close closes the ring. What has been committed can still be read.
+func (w *Writer) Close() {
+	if w.Closed() {
+		return
+	}
+	delete(w.port.writers, w.socket)
+	w.port.hangUp(w.socket)
+	w.unmap()
+	w.socket = -1
+}
