@@ -36,7 +36,7 @@ var (
 	SendRecv    = Env("WEFT_PROTOCOL=sendrecv")
 	ThreadScope = Env("WEFT_DOMAIN_SCOPE=thread").With(Options("own_domains=1"))
 	Rxm         = Env("FI_PROVIDER=tcp;ofi_rxm")
-	Shm         = Env("FI_PROVIDER=shm")
+	Shm         = Env("FI_PROVIDER=shm").With(Options("shared_locks=1"))
 
 	// Sanitized builds the host and the shim with AddressSanitizer, which also
 	// watches what the core and libfabric allocate, free and copy.

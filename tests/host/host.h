@@ -60,7 +60,14 @@ void keep_waiting(double deadline, const char *file, int line, const char *condi
 
 // ranks.c: talking out of band, as NCCL's bootstrap does
 
+typedef struct {
+  pid_t id;
+  void *spin_locks;  // where that variable is in its memory
+} process_t;
+
 extern int rank, ranks;
+extern process_t processes[RANKS_MAX];
+extern _Atomic int spin_locks;  // see spinlocks.c
 void launch_ranks(int count);  // returns in each rank
 void meet_ranks(void);
 void tell(int peer, const void *data, size_t size);
@@ -69,10 +76,13 @@ bool has_spoken(int peer);
 void tell_number(int peer, long number);
 long hear_number(int peer);
 void barrier(void);
-void freeze(int peer);
-void thaw(int peer);
 // Waits while the Go test that started this rank does what it does at this point.
 void checkpoint(const char *name);
+
+// freeze.c: stopping a rank; with shared_locks=1, at a moment when it holds no spin lock
+
+void freeze(int peer);
+void thaw(int peer);
 
 // plugin.c: the plugin, with the differences between ABI versions hidden
 

@@ -9,10 +9,11 @@
 #include "host.h"
 
 int rank, ranks;
+process_t processes[RANKS_MAX];
+_Atomic int spin_locks;
 
 // A Go test passes the socket to rank r as descriptor 3 + r.
 static int sockets[RANKS_MAX] = {3, 4, 5, 6, 7, 8, 9, 10};
-static pid_t pids[RANKS_MAX];
 
 static _Noreturn void supervise(int count) {
   int status = 0;
@@ -45,12 +46,14 @@ void launch_ranks(int count) {
 }
 
 void meet_ranks(void) {
-  // Lets shm copy between sibling processes where Yama would forbid it.
+  // Lets sibling processes read this one where Yama would forbid it.
   prctl(PR_SET_PTRACER, getppid());
+  processes[rank].id = getpid();
+  processes[rank].spin_locks = &spin_locks;
   for (int peer = 0; peer < ranks; peer++)
-    if (peer != rank) tell_number(peer, getpid());
+    if (peer != rank) tell(peer, &processes[rank], sizeof *processes);
   for (int peer = 0; peer < ranks; peer++)
-    if (peer != rank) pids[peer] = hear_number(peer);
+    if (peer != rank) hear(peer, &processes[peer], sizeof *processes);
 }
 
 void tell(int peer, const void *data, size_t size) {
@@ -86,22 +89,6 @@ void barrier(void) {
   for (int peer = 0; peer < ranks; peer++)
     if (peer != rank) CHECK(hear_number(peer) == token, "rank %d is not at the barrier", peer);
 }
-
-static bool is_stopped(pid_t pid) {
-  char path[64], state = 0;
-  snprintf(path, sizeof path, "/proc/%d/stat", pid);
-  FILE *stat = fopen(path, "r");
-  CHECK(stat && fscanf(stat, "%*d (%*[^)]) %c", &state) == 1, "cannot read %s", path);
-  fclose(stat);
-  return state == 'T';
-}
-
-void freeze(int peer) {
-  EXPECT(kill(pids[peer], SIGSTOP), 0);
-  UNTIL(is_stopped(pids[peer])) continue;
-}
-
-void thaw(int peer) { EXPECT(kill(pids[peer], SIGCONT), 0); }
 
 void checkpoint(const char *name) {
   if (option("rank", -1) < 0) return;
