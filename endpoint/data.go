@@ -70,8 +70,8 @@ func openDataPort(r *rail) (*dataPort, error) {
 func (d *dataPort) poll(r *rail) (bool, error) {
 	e := r.endpoint
 	completions, err := d.lease.CQ.Read()
-	// shm may have read these pieces from a sender that has given its memory up
-	// since. Such a sender has said so first.
+	// With its direct copies on, shm may have read these pieces from a sender that
+	// has given its memory up since. Such a sender has said so first.
 	for more := len(completions) > 0 && r.nic.Provider == "shm"; more; {
 		more = network{e}.pollFrames()
 	}

@@ -74,10 +74,6 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	}
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
-		// A receiver that copies straight from its sender's memory cannot be fenced off.
-		if strings.Contains(m.settings.Provider, "shm") && config.Getenv("FI_SHM_DISABLE_CMA") == "" {
-			config.Publish("FI_SHM_DISABLE_CMA", "1")
-		}
 		if m.driver, noDriver = gpu.Load(); noDriver == nil {
 			query.DeviceMemory, query.Iface = true, m.driver.Iface()
 		}

@@ -49,7 +49,6 @@ func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings
 	const check = "provider"
 	host.ApplyDefaults(&settings, slog.New(slog.DiscardHandler))
 	found, err := fabric.Discover(supervisor.Query(settings))
-	defer found.Close()
 	d.passf("libfabric", "%s, from %s", found.Library, mappedFile("libfabric.so"))
 	if errors.Is(err, fabric.ErrNoProvider) || err == nil {
 		for _, passed := range found.PassedOver {
@@ -60,6 +59,7 @@ func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings
 		d.add(finding{check, checkFailed, err.Error(), "put the site's libfabric first in LD_LIBRARY_PATH, and give a container the NICs' devices"})
 		return false
 	}
+	defer found.Close()
 	why := "the best that works here; those that rank lower were not tried"
 	if settings.Provider != "" {
 		why = "the best that FI_PROVIDER allows"
@@ -98,6 +98,9 @@ func (d *diagnosis) checkDevices(settings config.Settings) []offeredDevice {
 	if settings.Provider+settings.TCPInterface+settings.NetInterface+settings.SocketInterfaces == "" && settings.Rails == nil &&
 		(devices[0].Name == "lo" || devices[0].Provider == "shm") {
 		d.add(finding{check, checkWarning, "no device reaches another host", "bring a network interface up, or give the container one"})
+	}
+	if devices[0].Provider == "shm" {
+		d.add(finding{check, checkWarning, "on shm, a rank that dies or freezes can block the others for good", "keep shm for measurements, and run jobs on another provider"})
 	}
 	return devices
 }

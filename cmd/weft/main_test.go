@@ -128,6 +128,7 @@ func TestDoctor(t *testing.T) {
 		{"NCCL_TUNER_PLUGIN=/absent.so", "", 0, "tuner:warning"},
 		{"WEFT_PROGRESS=sideways", "", statusFailed, "settings:failed"},
 		{"FI_PROVIDER=pigeon", "", statusFailed, "provider:failed"},
+		{"FI_PROVIDER=shm", "", 0, "devices:warning"},
 		{"WEFT_RAILS=absent0", "", statusFailed, "devices:failed"},
 	} {
 		output := command(t, []string{"NCCL_NET_PLUGIN=none", "NCCL_CONF_FILE=/dev/null", c.env}, "doctor --json "+c.flags, c.status)

@@ -164,6 +164,8 @@ func TestDefaults(t *testing.T) {
 		{"efa", v1_15, "5.13.0", "efa", "FI_EFA_USE_DEVICE_RDMA FI_EFA_ENABLE_SHM_TRANSFER"},
 		{"", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
 		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE FI_OFI_RXM_ENABLE_PASSTHRU"},
+		{"shm", v2_6, "6.1.0", "", "FI_SHM_DISABLE_CMA"},
+		{"^shm", v1_18, "6.1.0", "", ""},
 	} {
 		var names []string
 		for _, v := range defaults(c.provider, c.api, c.kernel, func(d string) bool { return slices.Contains(strings.Fields(c.drivers), d) }) {

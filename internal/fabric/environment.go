@@ -90,6 +90,9 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	// When a connection ends in the middle of a transfer, ofi_rxm's own protocols crash on
 	// tcp's error or leak a registration. In this mode it leaves the transfers to tcp.
 	want(named || layered && api < v1_17, "FI_OFI_RXM_ENABLE_PASSTHRU", "1")
+	// A receiver that copies straight from its sender's memory cannot be fenced off.
+	shm := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "shm" })
+	want(shm && strings.Contains(strings.ToLower(setting), "shm"), "FI_SHM_DISABLE_CMA", "1")
 	return wanted
 }
 
