@@ -44,16 +44,25 @@ func (h handshake) run(o connOptions) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if ours.Memory != "" && ours == theirs {
-		shared, err := h.rt.sharedMemory()
-		c, err := h.over(shared, 0, err)
-		if _, broken := errors.AsType[*streamError](err); err == nil || broken || h.ctx.Err() != nil {
-			return c, err
-		}
-		h.rt.sharedFailed.Store(true)
-		h.rt.log.Warn("shared memory has failed, so new connections use the network", "error", err)
+	if ours.Memory == "" || ours != theirs {
+		return h.over(h.rt.network, o.device, nil)
 	}
-	return h.over(h.rt.network, o.device, nil)
+	shared, err := h.rt.sharedMemory()
+	c, sharedErr := h.over(shared, 0, err)
+	if sharedErr == nil || h.cutShort(sharedErr) {
+		return c, sharedErr
+	}
+	// A peer that has died says nothing about shared memory.
+	if c, err = h.over(h.rt.network, o.device, nil); !h.cutShort(err) {
+		h.rt.sharedFailed.Store(true)
+		h.rt.log.Warn("shared memory has failed, so new connections use the network", "error", sharedErr)
+	}
+	return c, err
+}
+
+func (h handshake) cutShort(err error) bool {
+	_, broken := errors.AsType[*streamError](err)
+	return broken || h.ctx.Err() != nil
 }
 
 // over tries one transport, or tells the peer why it cannot. Unless the stream

@@ -3,6 +3,7 @@ package weft_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/internal/record"
 )
 
 // In a network namespace, this joins a second one by a veth pair, and runs a process in each.
@@ -123,4 +125,28 @@ func held(r rig) string {
 	descriptors, err := os.ReadDir("/proc/self/fd")
 	r.must(err)
 	return fmt.Sprintf("%d rings and %d descriptors", strings.Count(string(maps), "weft-ring"), len(descriptors))
+}
+
+func TestOnlyAFailureOfSharedMemoryItselfTurnsItOff(t *testing.T) {
+	type message struct{ Memory, Error string }
+	// The peer fails shared memory, and then dies or goes on to the network.
+	for transports, wantShared := range map[int]bool{1: true, 2: false} {
+		r := newRig(t)
+		ours, theirs := net.Pipe()
+		go func() {
+			defer theirs.Close()
+			hello, _ := record.Read[message](theirs, record.Small)
+			_ = record.Write(theirs, hello)
+			for range transports {
+				_, _ = record.Read[message](theirs, record.Small)
+				_ = record.Write(theirs, message{Error: "no luck"})
+			}
+		}()
+		if _, err := r.client.Connect(r.ctx, ours); err == nil {
+			t.Fatal("it connected to nobody")
+		}
+		if client, _ := r.connect(); (client.Device().Provider == "memory") != wantShared {
+			t.Errorf("after a peer that tried %d transports, got %+v", transports, client.Device())
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -114,7 +115,7 @@ func (g *Group) stop(cause error, f *fault) {
 		var closing sync.WaitGroup
 		for rank := range g.links {
 			if l := g.links[rank].Load(); l != nil && l.conn.Load() != nil {
-				closing.Go(func() { l.hangUp(f) })
+				closing.Go(func() { hangUp(l.stream, l.conn.Load(), f) })
 			}
 		}
 		if f != nil {
@@ -128,11 +129,37 @@ func (g *Group) stop(cause error, f *fault) {
 }
 
 // hangUp is best effort throughout: the peer may be the one that is gone.
-func (l *link) hangUp(f *fault) {
-	_ = l.stream.SetWriteDeadline(time.Now().Add(newsPatience))
-	_ = record.Write(l.stream, answer{Verdict: verdictGone, Fault: f})
-	_ = l.stream.Close()
-	_ = l.conn.Load().Close()
+func hangUp(stream net.Conn, conn *weft.Conn, f *fault) {
+	_ = stream.SetWriteDeadline(time.Now().Add(newsPatience))
+	_ = record.Write(stream, answer{Verdict: verdictGone, Fault: f})
+	_ = stream.Close()
+	_ = conn.Close()
+}
+
+// inquire finds out why a rank's stream has ended without last words: a rank
+// that dies has none, nor has one whose group ends while it is connecting. It
+// returns nil if the rank is well.
+func (g *Group) inquire(rank int) error {
+	switch reply, err := g.query(g.alive, rank, question{Topic: topicFate}); {
+	case err != nil:
+		return errDied
+	case reply.Fault != nil:
+		g.hear(reply.Fault)
+		return context.Cause(g.alive)
+	case reply.Verdict == verdictGone:
+		return errLeft
+	}
+	return nil
+}
+
+// fate answers inquire.
+func (g *Group) fate() answer {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.alive.Err() == nil {
+		return answer{Verdict: verdictNo}
+	}
+	return answer{Verdict: verdictGone, Fault: g.fault}
 }
 
 // tellUnlinked reaches the partners in the agreement that have no link yet.

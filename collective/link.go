@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -14,8 +15,8 @@ import (
 
 // A link joins two ranks of one group, and is made when either first needs it.
 // Its TCP stream stays open for the peer's last words: why the group failed, or
-// that it has left. A stream that ends without any shows at once that the
-// process is dead, which the fabric would take the peer timeout to find.
+// that it has left. A stream that ends without any is the first sign of a
+// dead process, which the fabric would take the peer timeout to find.
 type link struct {
 	conn  atomic.Pointer[weft.Conn]
 	ready chan struct{} // closed once conn is set
@@ -130,13 +131,16 @@ func (g *Group) carry(rank int, l *link) {
 	conn, err := g.mesh.rt.Connect(g.alive, l.stream, g.mesh.options...)
 	if err != nil {
 		_ = l.stream.Close()
+		if errors.Is(err, weft.ErrPeerClosed) {
+			err = cmp.Or(g.inquire(rank), err)
+		}
 		if g.lasts(newsDelay) {
 			g.fail(rank, err)
 		}
 		return
 	}
 	if !g.publish(l, conn) {
-		_ = errors.Join(conn.Close(), l.stream.Close()) // the group has an error already
+		hangUp(l.stream, conn, g.fault)
 		return
 	}
 	switch last, err := record.Read[answer](l.stream, record.Small); {
@@ -149,7 +153,9 @@ func (g *Group) carry(rank int, l *link) {
 	case errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.EHOSTUNREACH):
 		// The fabric may be well, and has its own timeout.
 	default:
-		l.why = errDied
+		if l.why = g.inquire(rank); l.why == nil {
+			return
+		}
 		close(l.ended)
 		// Its last messages may be on their way. After those, whoever waits on it fails.
 		if g.lasts(newsDelay) {

@@ -38,6 +38,7 @@ const (
 	topicLink topic = iota + 1
 	topicFault
 	topicSurvivors
+	topicFate
 )
 
 // A question opens a TCP connection between two ranks of a group.
@@ -166,6 +167,8 @@ func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 		if reply = g.admit(q.From, stream); reply.Verdict == verdictYes {
 			return true
 		}
+	case q.Topic == topicFate && g != nil:
+		reply = g.fate()
 	}
 	_ = record.Write(stream, reply) // the asker draws its own conclusions
 	return false

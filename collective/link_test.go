@@ -1,0 +1,75 @@
+package collective
+
+import (
+	"errors"
+	"log/slog"
+	"net"
+	"testing"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/rendezvous"
+)
+
+// Rank 1 agrees to a link, and then drops its stream without a word.
+func TestALinkCutShortIsPutDownToItsCause(t *testing.T) {
+	for name, c := range map[string]struct {
+		connects bool    // before it drops the stream
+		fate     *answer // nil: it is dead
+		rank     int
+		kind     error
+	}{
+		"died while connecting":   {false, nil, 1, weft.ErrPeerLost},
+		"left while connecting":   {false, &answer{Verdict: verdictGone}, 1, weft.ErrPeerClosed},
+		"failed while connecting": {false, &answer{Verdict: verdictGone, Fault: &fault{Rank: 2, Lost: true}}, 2, weft.ErrPeerLost},
+		"died once connected":     {true, nil, 1, weft.ErrPeerLost},
+		"left once connected":     {true, &answer{Verdict: verdictGone}, 1, weft.ErrPeerClosed},
+		"failed once connected":   {true, &answer{Verdict: verdictGone, Fault: &fault{Rank: 2, Lost: true}}, 2, weft.ErrPeerLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rt := must(weft.Open(t.Context(), weft.WithLogger(slog.New(slog.DiscardHandler))))
+			defer rt.Close()
+			listener := must(net.Listen("tcp", "127.0.0.1:0"))
+			defer listener.Close()
+			other := rendezvous.Member{Address: record.Text(listener.Addr().String())}
+			g := newMesh(rt, rendezvous.Table{Members: []rendezvous.Member{{}, other, {}}}, nil).start(nil, 0)
+			defer g.Close()
+
+			reply := func(a answer) net.Conn {
+				stream, err := listener.Accept()
+				if err != nil {
+					return nil
+				}
+				_, _ = record.Read[question](stream, record.Small)
+				_ = record.Write(stream, a)
+				return stream
+			}
+			go func() {
+				stream := reply(answer{Verdict: verdictYes})
+				if c.connects {
+					_ = must(rt.Connect(t.Context(), stream)).Close()
+				}
+				if c.fate == nil {
+					_ = listener.Close()
+				}
+				_ = stream.Close()
+				for c.fate != nil && stream != nil {
+					_ = stream.Close()
+					stream = reply(*c.fate)
+				}
+			}()
+
+			err := Recv(t.Context(), g, 1, make([]int, 1))
+			if failed, ok := errors.AsType[*RankError](err); !ok || failed.Rank != c.rank || !errors.Is(err, c.kind) {
+				t.Errorf("got %v, want rank %d and %v", err, c.rank, c.kind)
+			}
+		})
+	}
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
