@@ -3,6 +3,7 @@ package weft
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -67,9 +68,19 @@ func (rt *Runtime) Register(data []byte) (*Buffer, error) {
 // Bytes returns the buffer's memory.
 func (b *Buffer) Bytes() []byte { return b.data }
 
-// Close makes the buffer an ordinary slice again. Wait for its requests first:
-// one that is still pending may fail, along with its connection.
+// Close makes the buffer an ordinary slice again, which weft no longer touches.
+// Wait for its requests first: one that is still pending fails its connection.
 func (b *Buffer) Close() error {
+	b.rt.mu.Lock()
+	open := slices.Contains(*b.rt.buffers.Load(), b)
+	children := slices.Collect(maps.Keys(b.rt.children))
+	b.rt.mu.Unlock()
+	// Releasing the regions would not do, since many requests need none.
+	for _, child := range children {
+		if c, ok := child.(*Conn); ok && open {
+			c.fence(b.data)
+		}
+	}
 	b.release()
 	return nil
 }

@@ -245,6 +245,26 @@ func TestCloseDeliversWhatWasSentAndEndsWhatWaits(t *testing.T) {
 	})
 }
 
+func TestClosedBufferIsLeftAlone(t *testing.T) {
+	onEachProvider(t, func(r rig) {
+		for _, size := range []int{10, large} {
+			client, server := r.connect()
+			otherClient, otherServer := r.connect()
+			sink, err := r.server.Alloc(size)
+			r.must(err)
+			pending, elsewhere := server.StartRecv(1, sink.Bytes()), otherServer.StartRecv(1, make([]byte, size))
+			r.must(sink.Close())
+			_, _ = client.StartSend(1, randomBytes(size)).Wait(r.ctx) // it may leave before the news arrives
+			_, err = pending.Wait(r.ctx)
+			if r.is(err, weft.ErrClosed); string(sink.Bytes()) != string(make([]byte, size)) {
+				r.Errorf("a closed buffer of %d bytes was written to", size)
+			}
+			r.must(otherClient.Send(r.ctx, 1, randomBytes(size)))
+			r.wait(elsewhere)
+		}
+	})
+}
+
 func TestBuffers(t *testing.T) {
 	onEachProvider(t, func(r rig) {
 		client, server := r.connect()

@@ -118,6 +118,18 @@ func (c *Conn) recycle(s *slot) {
 	c.mu.Unlock()
 }
 
+// fence ends the connection's requests if one is pending within some memory.
+func (c *Conn) fence(memory []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.slots {
+		if uintptr(s.data)-addressOf(memory) < uintptr(len(memory)) && !s.done() {
+			c.out.Abort()
+			c.in.Abort()
+		}
+	}
+}
+
 // returnMemory needs conn.mu, and a request that has ended.
 func (s *slot) returnMemory() {
 	if s.region != nil {
