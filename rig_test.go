@@ -24,7 +24,7 @@ var quiet = weft.WithLogger(slog.New(slog.DiscardHandler))
 // echoProcess dials an address, and returns every message until the peer closes.
 func echoProcess() {
 	ctx := context.Background()
-	rt, err := weft.Open(ctx, quiet)
+	rt, err := weft.Open(ctx)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/jobtest"
 	"github.com/weft/weft/internal/record"
@@ -147,6 +149,49 @@ func TestOnlyAFailureOfSharedMemoryItselfTurnsItOff(t *testing.T) {
 		}
 		if client, _ := r.connect(); (client.Device().Provider == "memory") != wantShared {
 			t.Errorf("after a peer that tried %d transports, got %+v", transports, client.Device())
+		}
+	}
+}
+
+func TestProcessThatCannotMakeRingsUsesTheNetwork(t *testing.T) {
+	r := newRig(t, weft.WithPeerTimeout(0))
+	echo := jobtest.StartCommand(t, nil, "prlimit", "--fsize=500000", os.Args[0], r.listener.Addr().String())
+	conn, err := r.listener.Accept(r.ctx)
+	if r.must(err); conn.Device().Provider == "memory" {
+		t.Fatalf("got %+v", conn.Device())
+	}
+	r.works(conn, conn, large)
+	echo.Await("make a ring: file too large")
+}
+
+// A ring takes one descriptor to accept, and another to receive.
+func TestReceiverOutOfDescriptorsSaysSoAndRecovers(t *testing.T) {
+	for spare := range 2 {
+		r := newRig(t, weft.WithPeerTimeout(0))
+		echo := jobtest.Start(t, nil, r.listener.Addr().String())
+		conn, err := r.listener.Accept(r.ctx)
+		r.must(err)
+		r.works(conn, conn, 10)
+
+		var usual unix.Rlimit
+		r.must(unix.Prlimit(echo.Process.Pid, unix.RLIMIT_NOFILE, nil, &usual))
+		tight := unix.Rlimit{Max: usual.Max}
+		for free := 0; free < spare; tight.Cur++ {
+			if _, err := os.Lstat(fmt.Sprintf("/proc/%d/fd/%d", echo.Process.Pid, tight.Cur)); err != nil {
+				free++
+			}
+		}
+		tight.Cur = max(tight.Cur, 8) // poll refuses more descriptors than the limit
+		r.must(unix.Prlimit(echo.Process.Pid, unix.RLIMIT_NOFILE, &tight, nil))
+		data := randomBytes(large)
+		sent := conn.StartSend(1, data)
+		echo.Await("cannot accept a ring: too many open files; raise ulimit -n")
+
+		r.must(unix.Prlimit(echo.Process.Pid, unix.RLIMIT_NOFILE, &usual, nil))
+		r.wait(sent)
+		m, err := conn.RecvMessage(r.ctx, 1)
+		if r.must(err); string(m.Data) != string(data) {
+			t.Error("the message came back changed")
 		}
 	}
 }

@@ -3,8 +3,10 @@ package endpoint
 import (
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/internal/transfer"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
@@ -30,9 +32,15 @@ type shared struct {
 
 	sending []*outbox // those with writes
 	ended   []uint32  // operations that the mover has yet to hear of
+
+	lastComplaint time.Time
 }
 
 func (s *shared) open(*rail) (err error) {
+	// Rings are made as they are needed, when it is too late to choose the network.
+	if err := rings.Try(largeRing); err != nil {
+		return err
+	}
 	if s.frames, err = s.openPort(smallRing); err == nil {
 		s.data, err = s.openPort(largeRing)
 	}

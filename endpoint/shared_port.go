@@ -1,6 +1,11 @@
 package endpoint
 
 import (
+	"errors"
+	"log/slog"
+	"syscall"
+	"time"
+
 	"github.com/weft/weft/internal/queue"
 	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/internal/wire"
@@ -17,18 +22,32 @@ const (
 // ringPort is a port, and a ring to each address that it sends to.
 type ringPort struct {
 	*rings.Port
+	complain func(error)
 	ringSize int // of its first rings
 	stamp    uint32
 	outboxes queue.Table[*outbox]
 }
 
 func (s *shared) openPort(ringSize int) (*ringPort, error) {
-	port, err := rings.Open()
+	port, err := rings.Open(s.complain)
 	if err != nil {
 		return nil, err
 	}
 	s.lastStamp++
-	return &ringPort{Port: port, ringSize: ringSize, stamp: s.lastStamp}, nil
+	return &ringPort{Port: port, complain: s.complain, ringSize: ringSize, stamp: s.lastStamp}, nil
+}
+
+// complain names the cause of what a peer sees only as loss. The protocol tries again.
+func (s *shared) complain(err error) {
+	if errors.Is(err, rings.ErrGone) || time.Since(s.lastComplaint) < logPeriod {
+		return
+	}
+	s.lastComplaint = time.Now()
+	text := "cannot " + err.Error()
+	if errors.Is(err, syscall.EMFILE) {
+		text += "; raise ulimit -n"
+	}
+	s.journal.record(slog.LevelWarn, text)
 }
 
 func (p *ringPort) resolve(route *wire.Route) (*outbox, error) {
@@ -44,6 +63,7 @@ func (p *ringPort) resolve(route *wire.Route) (*outbox, error) {
 	}
 	w, err := p.Dial(route.Address, size)
 	if err != nil {
+		p.complain(err)
 		return nil, err
 	}
 	o := &outbox{Writer: w}

@@ -14,7 +14,7 @@ import (
 const (
 	// A write crosses in chunks, so that one is copied out while the next is copied in.
 	chunkSize = 32 << 10
-	// A chunk starts with its write's completion data, its offset in the message,
+	// A chunk starts with its write's completion data, its address at the receiver,
 	// and whether it is the last. With the ring's own word, that fills a cache line.
 	chunkHeader = 56
 )
@@ -27,13 +27,14 @@ type outbox struct {
 
 // A write is what is left of a piece.
 type write struct {
-	op           uint32
-	rest         []byte
-	offset, data uint64
+	op            uint32
+	rest          []byte
+	address, data uint64
 }
 
-func (s *shared) Target(int, wire.Region, unsafe.Pointer) (wire.Target, error) {
-	return wire.Target{}, nil // so a write's address is its offset in the message
+// Target gives the buffer's own address, so that a write meant for another one fits nowhere.
+func (s *shared) Target(_ int, _ wire.Region, data unsafe.Pointer) (wire.Target, error) {
+	return wire.Target{Address: uint64(uintptr(data))}, nil
 }
 
 func (s *shared) Write(_ int, to *wire.Route, piece transfer.Piece, target wire.Target, data uint64) error {
@@ -81,9 +82,9 @@ func (s *shared) pump(o *outbox) (busy bool) {
 // take fills a chunk from the start of the write.
 func (w *write) take(chunk []byte) {
 	binary.NativeEndian.PutUint64(chunk, w.data)
-	binary.NativeEndian.PutUint64(chunk[8:], w.offset)
+	binary.NativeEndian.PutUint64(chunk[8:], w.address)
 	length := copy(chunk[chunkHeader:], w.rest)
-	w.rest, w.offset = w.rest[length:], w.offset+uint64(length)
+	w.rest, w.address = w.rest[length:], w.address+uint64(length)
 	if chunk[16] = 0; len(w.rest) == 0 {
 		chunk[16] = 1
 	}
@@ -94,8 +95,8 @@ func (s *shared) land(chunk []byte) {
 		s.node.Counters.Dropped++
 		return
 	}
-	data, offset, last := binary.NativeEndian.Uint64(chunk), binary.NativeEndian.Uint64(chunk[8:]), chunk[16] != 0
-	if s.mover.Place(data, offset, chunk[chunkHeader:]) && last {
+	data, address, last := binary.NativeEndian.Uint64(chunk), binary.NativeEndian.Uint64(chunk[8:]), chunk[16] != 0
+	if s.mover.Place(data, address, chunk[chunkHeader:]) && last {
 		s.mover.Landed(0, data)
 	}
 }

@@ -20,6 +20,7 @@ type Port struct {
 	name     string
 	listener int
 	epoll    int
+	report   func(error)
 
 	readers   map[int]*reader // by socket
 	writers   map[int]*Writer
@@ -36,9 +37,11 @@ type reader struct {
 	ended  bool // it is dropped once its ring is empty
 }
 
-// Open returns a port with a random name.
-func Open() (*Port, error) {
-	p := &Port{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, readers: map[int]*reader{}, writers: map[int]*Writer{}}
+// Open returns a port with a random name. Poll calls report each time that it
+// cannot take a writer's ring, which the writer cannot tell from a departure.
+func Open(report func(error)) (*Port, error) {
+	p := &Port{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, report: report,
+		readers: map[int]*reader{}, writers: map[int]*Writer{}}
 	if err := p.listen(); err != nil {
 		p.Close()
 		return nil, fmt.Errorf("listen for shared memory: %w", err)
@@ -144,7 +147,9 @@ func (p *Port) look() {
 func (p *Port) accept() bool {
 	socket, _, err := unix.Accept4(p.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if err != nil {
-		p.knocked = !errors.Is(err, unix.EAGAIN)
+		if p.knocked = !errors.Is(err, unix.EAGAIN); p.knocked {
+			p.report(fmt.Errorf("accept a ring: %w", err))
+		}
 		return false
 	}
 	if checkUser(socket) != nil || p.watch(socket, unix.EPOLLIN) != nil {
@@ -159,9 +164,13 @@ func (p *Port) accept() bool {
 
 func (p *Port) attach(r *reader) {
 	var err error
-	if r.ring, err = receiveRing(r.socket); err == nil {
+	switch r.ring, err = receiveRing(r.socket); {
+	case err == nil:
 		p.polled = append(p.polled, r)
-	} else if !errors.Is(err, unix.EAGAIN) {
+	case errors.Is(err, ErrGone):
+		p.drop(r)
+	case !errors.Is(err, unix.EAGAIN):
+		p.report(fmt.Errorf("accept a ring: %w", err))
 		p.drop(r)
 	}
 }

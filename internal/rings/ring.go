@@ -42,6 +42,16 @@ const (
 
 var errCorrupt = errors.New("the ring holds a record of an impossible length")
 
+// Try tells why this process cannot make a ring of size bytes.
+func Try(size int) error {
+	r, file, err := newRing(size)
+	if err != nil {
+		return err
+	}
+	r.unmap()
+	return unix.Close(file)
+}
+
 // newRing also returns the ring's file, for the reader.
 func newRing(size int) (r ring, file int, err error) {
 	if file, err = unix.MemfdCreate("weft-ring", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {

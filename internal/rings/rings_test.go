@@ -23,7 +23,7 @@ func must(t *testing.T, err error) {
 }
 
 func open(t *testing.T) *Port {
-	p, err := Open()
+	p, err := Open(func(err error) { t.Error(err) })
 	must(t, err)
 	t.Cleanup(p.Close)
 	return p
@@ -175,7 +175,7 @@ func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 			return
 		}
 		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // it could be changed just now
-		theirs, _ := Open()
+		theirs, _ := Open(func(error) {})
 		// By hand, as Dial would refuse.
 		w := &Writer{port: theirs}
 		var file int

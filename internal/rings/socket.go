@@ -53,10 +53,10 @@ func sendFile(socket, file int) error {
 	return unix.Sendmsg(socket, oneByte, unix.UnixRights(file), nil, unix.MSG_NOSIGNAL)
 }
 
-// receiveRing returns unix.EAGAIN if the writer has yet to send it.
+// receiveRing returns unix.EAGAIN if the writer has yet to send it, and ErrGone if it never will.
 func receiveRing(socket int) (ring, error) {
 	control := make([]byte, unix.CmsgSpace(4))
-	_, length, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	_, length, flags, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return ring{}, err
 	}
@@ -67,10 +67,13 @@ func receiveRing(socket int) (ring, error) {
 	for _, file := range files {
 		defer unix.Close(file)
 	}
-	if len(files) != 1 {
-		return ring{}, errors.New("no ring came")
+	switch {
+	case len(files) == 1:
+		return mapRing(files[0])
+	case len(files) == 0 && flags&unix.MSG_CTRUNC != 0:
+		return ring{}, unix.EMFILE // the kernel drops a file that it has no number for
 	}
-	return mapRing(files[0])
+	return ring{}, ErrGone
 }
 
 // ringBell cannot usefully fail: a full socket has a bell in it, and a broken one no listener.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrGone means that the port that was dialled has closed.
+// ErrGone means that the other end has closed.
 var ErrGone = errors.New("its shared memory is closed")
 
 // A Writer is the sending end of one ring.

@@ -106,14 +106,15 @@ func (w *writer) pieceEnded(o operation, arrived bool) {
 
 // Place copies part of a peer's write into the buffer that was offered for it,
 // for a network that leaves this to the receiver. It tells whether the part fits one.
-func (t *Mover) Place(data, offset uint64, part []byte) bool {
-	m := t.tickets.Get(uint32(data)).message
-	if m == nil || offset > m.Size || uint64(len(part)) > m.Size-offset {
-		t.Strays++
-		return false
+func (t *Mover) Place(data, address uint64, part []byte) bool {
+	if m := t.tickets.Get(uint32(data)).message; m != nil {
+		if offset := address - m.Targets[0].Address; offset <= m.Size && uint64(len(part)) <= m.Size-offset {
+			copy(unsafe.Slice((*byte)(m.Data), m.Size)[offset:], part)
+			return true
+		}
 	}
-	copy(unsafe.Slice((*byte)(m.Data), m.Size)[offset:], part)
-	return true
+	t.Strays++
+	return false
 }
 
 // Landed reports that a peer's write has landed, with its completion data.
