@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"net"
 	"sync"
 	"time"
@@ -118,9 +119,7 @@ func (g *Group) stop(cause error, f *fault) {
 				closing.Go(func() { hangUp(l.stream, l.conn.Load(), f) })
 			}
 		}
-		if f != nil {
-			g.tellUnlinked(f)
-		}
+		g.tellUnlinked(f)
 		closing.Wait()
 		for _, buffer := range g.buffers {
 			_ = buffer.Close() // the runtime reports what it cannot release
@@ -141,6 +140,8 @@ func hangUp(stream net.Conn, conn *weft.Conn, f *fault) {
 // returns nil if the rank is well.
 func (g *Group) inquire(rank int) error {
 	switch reply, err := g.query(g.alive, rank, question{Topic: topicFate}); {
+	case err != nil && g.links[rank].Load().left.Load():
+		return errLeft
 	case err != nil:
 		return errDied
 	case reply.Fault != nil:
@@ -162,20 +163,27 @@ func (g *Group) fate() answer {
 	return answer{Verdict: verdictGone, Fault: g.fault}
 }
 
-// tellUnlinked reaches the partners in the agreement that have no link yet.
+// tellUnlinked reaches the ranks that would miss this one's last words: those
+// that are still connecting and, after a fault, its partners in the agreement.
 // Those partnerships connect the whole group, however little has been sent.
 func (g *Group) tellUnlinked(f *fault) {
-	for bit := 1; bit < g.Size(); bit *= 2 {
-		rank := g.rank ^ bit
-		if rank >= g.Size() || rank == f.Rank {
-			continue
-		}
-		if l := g.links[rank].Load(); l == nil || l.conn.Load() == nil {
+	for rank := range g.links {
+		l := g.links[rank].Load()
+		connecting := l != nil && l.conn.Load() == nil && !l.left.Load()
+		partner := l == nil && f != nil && bits.OnesCount(uint(rank^g.rank)) == 1
+		if (connecting || partner) && (f == nil || rank != f.Rank) {
 			g.tasks.Go(func() {
 				ctx, cancel := context.WithTimeout(context.Background(), newsPatience)
 				defer cancel()
-				_, _ = g.query(ctx, rank, question{Topic: topicFault, Fault: f}) // others will tell it, if it lives
+				_, _ = g.query(ctx, rank, question{Topic: topicEnded, Fault: f}) // it may be gone itself
 			})
 		}
 	}
+}
+
+// noteDeparture keeps a rank that has left from being taken for dead once it stops answering.
+func (g *Group) noteDeparture(rank int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.linkTo(rank).left.Store(true)
 }

@@ -20,6 +20,7 @@ import (
 type link struct {
 	conn  atomic.Pointer[weft.Conn]
 	ready chan struct{} // closed once conn is set
+	left  atomic.Bool   // the peer has said so before conn was set
 
 	// Guarded by Group.mu.
 	dialling bool
@@ -89,6 +90,9 @@ func (g *Group) dial(rank int, l *link) {
 		case <-g.alive.Done():
 			return
 		case <-time.After(redialInterval):
+		}
+		if l.left.Load() {
+			err = errLeft
 		}
 		if err != nil {
 			g.fail(rank, err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"runtime"
 	"testing"
 
 	"github.com/weft/weft"
@@ -64,6 +65,30 @@ func TestALinkCutShortIsPutDownToItsCause(t *testing.T) {
 				t.Errorf("got %v, want rank %d and %v", err, c.rank, c.kind)
 			}
 		})
+	}
+}
+
+func TestRankThatLeavesWhileConnectingIsNotCalledDead(t *testing.T) {
+	rt := must(weft.Open(t.Context(), weft.WithLogger(slog.New(slog.DiscardHandler))))
+	defer rt.Close()
+	for round := range 4 {
+		var table rendezvous.Table
+		var listeners []net.Listener
+		for range 2 {
+			l := must(net.Listen("tcp", "127.0.0.1:0"))
+			listeners, table.Members = append(listeners, l), append(table.Members, rendezvous.Member{Address: record.Text(l.Addr().String())})
+		}
+		stays, leaves := newMesh(rt, table, nil).start(listeners[0], 0), newMesh(rt, table, nil).start(listeners[1], 1)
+		result := make(chan error)
+		go func() { result <- Recv(t.Context(), stays, 1, make([]int, 1)) }()
+		for leaves.links[0].Load() == nil {
+			runtime.Gosched()
+		}
+		_ = leaves.Close()
+		if err := <-result; !errors.Is(err, weft.ErrPeerClosed) {
+			t.Errorf("round %d: got %v", round, err)
+		}
+		_ = stays.Close()
 	}
 }
 

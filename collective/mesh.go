@@ -35,8 +35,8 @@ type mesh struct {
 type topic uint8
 
 const (
-	topicLink topic = iota + 1
-	topicFault
+	topicLink  topic = iota + 1
+	topicEnded       // the asker's group has failed, with Fault, or is closed
 	topicSurvivors
 	topicFate
 )
@@ -167,6 +167,8 @@ func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 		if reply = g.admit(q.From, stream); reply.Verdict == verdictYes {
 			return true
 		}
+	case q.Topic == topicEnded && q.Fault == nil && g != nil:
+		g.noteDeparture(q.From)
 	case q.Topic == topicFate && g != nil:
 		reply = g.fate()
 	}
