@@ -189,3 +189,34 @@ func TestMailboxHasCacheLinesOfItsOwn(t *testing.T) {
 		}
 	}
 }
+
+// dozer has no descriptor to block on, and awaits nothing.
+type dozer struct {
+	*echo
+	dozes atomic.Int64
+}
+
+func (w *dozer) Arm(fds []int) ([]int, Rest) {
+	w.dozes.Add(1)
+	return fds, Doze
+}
+
+// A slow machine only lowers the count.
+func TestThreadThatAwaitsNothingWakesSeldom(t *testing.T) {
+	e, plain := start(t, config.ProgressAuto)
+	w := &dozer{echo: plain}
+	e.Dispatcher().Schedule(func() { e.SetWorker(w) })
+	for w.dozes.Load() == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	time.Sleep(time.Second)
+	began, before := time.Now(), w.dozes.Load()
+	time.Sleep(500 * time.Millisecond)
+	dozes, elapsed := w.dozes.Load()-before, time.Since(began)
+	if dozes > 2+int64(elapsed/(100*time.Millisecond)) {
+		t.Errorf("the thread woke %d times in %v", dozes, elapsed)
+	}
+	for last := w.dozes.Load(); w.dozes.Load() == last; { // it must not sleep for good
+		time.Sleep(10 * time.Millisecond)
+	}
+}

@@ -27,6 +27,9 @@ const (
 	// Without descriptors it sleeps for an eighth of the time it has been idle.
 	shortestDoze = 20 * time.Microsecond
 	longestDoze  = 25 * time.Millisecond
+	// With no timer running nothing is awaited, and the thread looks only for what
+	// a peer starts. A waking, with those of Go's monitor, can cost 200 µs in a VM.
+	longestIdleDoze = 100 * time.Millisecond
 
 	forever = time.Duration(-1)
 )
@@ -127,11 +130,18 @@ func (t *thread) serve() {
 			t.yield()
 		}
 	case rest == Doze:
-		doze := min(max(idle/8, shortestDoze), longestDoze)
-		t.sleep(parked, t.fds, doze)
+		t.sleep(parked, t.fds, doze(idle, untilTick))
 	default:
 		t.sleep(parked, t.fds, untilTick)
 	}
+}
+
+func doze(idle, untilTick time.Duration) time.Duration {
+	longest := longestDoze
+	if untilTick == forever {
+		longest = longestIdleDoze
+	}
+	return min(max(idle/8, shortestDoze), longest)
 }
 
 func (t *thread) nap() {
