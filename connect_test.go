@@ -62,6 +62,14 @@ func TestDeadPeerIsNamed(t *testing.T) {
 	}
 }
 
+func TestTimeoutThatCannotBeKeptIsRefused(t *testing.T) {
+	for _, timeout := range []time.Duration{-time.Second, 499 * time.Millisecond} {
+		if _, err := weft.Open(t.Context(), weft.WithPeerTimeout(timeout)); err == nil || !strings.Contains(err.Error(), "at least 500ms") {
+			t.Errorf("%v: got %v", timeout, err)
+		}
+	}
+}
+
 func TestDifferentProvidersAreAnErrorAtOnce(t *testing.T) {
 	r := newRig(t, weft.WithProvider("tcp"))
 	_, err := r.open(weft.WithProvider("shm")).Dial(r.ctx, r.listener.Addr().String())

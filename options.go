@@ -23,7 +23,7 @@ func WithProvider(name string) Option {
 }
 
 // WithPeerTimeout sets how long a peer may be silent before whatever waits on it
-// fails, as WEFT_PEER_TIMEOUT does. Zero means for ever.
+// fails, as WEFT_PEER_TIMEOUT does. Zero means for ever; the least is 500 ms.
 func WithPeerTimeout(timeout time.Duration) Option {
 	return func(o *options) { o.settings.PeerTimeout = timeout }
 }

@@ -78,8 +78,8 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if o.settings.PeerTimeout < 0 {
-		return nil, fmt.Errorf("weft: the peer timeout of %v is negative", o.settings.PeerTimeout)
+	if timeout := o.settings.PeerTimeout; timeout != 0 && timeout < config.LeastPeerTimeout {
+		return nil, fmt.Errorf("weft: the peer timeout of %v is too short: use 0, or at least %v", timeout, config.LeastPeerTimeout)
 	}
 	if o.log == nil {
 		o.log = slog.New(warningsOnly{slog.Default().Handler()})

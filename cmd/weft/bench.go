@@ -136,8 +136,10 @@ func (f benchFlags) check(cmd *cobra.Command) (sizes []int, err error) {
 	switch changed := cmd.Flags().Changed; {
 	case f.device < 0:
 		return nil, usagef("--device: there is no device %d", f.device)
-	case f.duration <= 0 && changed("time"), f.timeout <= 0:
-		return nil, usagef("--time and --timeout must be positive")
+	case f.duration <= 0 && changed("time"):
+		return nil, usagef("--time must be positive")
+	case f.timeout < config.LeastPeerTimeout:
+		return nil, usagef("--timeout must be at least %v", config.LeastPeerTimeout)
 	case changed("listen") && f.listen == "", changed("connect") && f.connect == "":
 		return nil, usagef("--listen and --connect need a host:port")
 	case !f.matrix && (changed("timeout") || changed("tolerance")):

@@ -65,6 +65,7 @@ func TestMistakesInTheCommandLine(t *testing.T) {
 		"devices 0":                       "unknown command",
 		"bench --sizes 8,2G":              `"2G" is not a size`,
 		"bench --sizes=-1":                `"-1" is not a size`,
+		"bench --matrix --timeout 100ms":  "at least 500ms",
 		"bench --time 0":                  "must be positive",
 		"bench --device 99":               "there is no device 99",
 		"bench --listen=":                 "need a host:port",

@@ -79,7 +79,7 @@ func TestWrongValuesListTheRightOnes(t *testing.T) {
 		texts      []string
 	}{
 		{"WEFT_PROTOCOL", "use auto, rdma or sendrecv", []string{"rmda", "\x1b[2J"}},
-		{"WEFT_PEER_TIMEOUT", "10s", []string{"-1", "soon", "1 0", "NaN", "1e99", "99999999999h"}},
+		{"WEFT_PEER_TIMEOUT", "10s", []string{"-1", "499ms", "soon", "1 0", "NaN", "1e99", "99999999999h"}},
 		{"WEFT_RAILS", "eth0,eth1", []string{";", "a,b,c,d,e,f,g,h,i"}},
 		{"WEFT_METRICS", "host:port", []string{"localhost", "70000", "a:b:c", "on"}},
 		{"WEFT_RENDEZVOUS", "host:port", []string{"node1", ":29400", "node1:0"}},

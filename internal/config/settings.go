@@ -11,6 +11,9 @@ import "time"
 // MaxRails is the most NICs that one device may have.
 const MaxRails = 8
 
+// LeastPeerTimeout leaves time to probe a peer, and for an idle one to notice.
+const LeastPeerTimeout = 500 * time.Millisecond
+
 // Settings holds the value of every setting. Start from Load or Default: the
 // zero value is not the default.
 type Settings struct {

@@ -137,8 +137,8 @@ func ParseSize(text string) (int, error) {
 	return n * unit, nil
 }
 
-var duration = syntax[time.Duration]{
-	accepts: "a time such as 10s, 500ms or 2m; a bare number is seconds",
+var peerTimeout = syntax[time.Duration]{
+	accepts: "0, or a time of at least 500ms such as 10s or 2m; a bare number is seconds",
 	format:  time.Duration.String,
 	parse: func(text string) (time.Duration, error) {
 		if isOff(text) {
@@ -149,7 +149,7 @@ var duration = syntax[time.Duration]{
 			text += "s"
 		}
 		d, err := time.ParseDuration(strings.NewReplacer("min", "m", "sec", "s").Replace(text))
-		if err != nil || d < 0 {
+		if err != nil || d != 0 && d < LeastPeerTimeout {
 			return 0, errNotUnderstood
 		}
 		return d, nil

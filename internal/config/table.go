@@ -57,7 +57,7 @@ var table = []setting{
 	{
 		name: "WEFT_PEER_TIMEOUT", fallback: "10s",
 		meaning: "How long a peer may be silent before whatever waits on it fails. 0 waits for ever, for debuggers.",
-		value:   bind(duration, func(s *Settings) *time.Duration { return &s.PeerTimeout }),
+		value:   bind(peerTimeout, func(s *Settings) *time.Duration { return &s.PeerTimeout }),
 	},
 	{
 		name:    "WEFT_METRICS",

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -61,6 +62,21 @@ func TestNoFalseAlarms(t *testing.T) {
 		}
 		w.finish()
 	})
+}
+
+func TestShortTimeoutAsksBeforeItGivesUp(t *testing.T) {
+	for _, timeout := range []time.Duration{config.LeastPeerTimeout, 700 * time.Millisecond, time.Second} {
+		tr := rdma
+		tr.timeout = timeout
+		w, a, b := pair(t, tr)
+		receive := a.receive(w.open(b, a).in, a.room(0, 10))
+		if w.run(20 * timeout); receive.done {
+			t.Fatalf("with %v, a live peer was given up: %v", timeout, receive.err)
+		}
+		b.kill()
+		w.until(timeout, "fail", func() bool { return receive.done })
+		wantFailure(t, receive.err, wire.PeerLost, "host1")
+	}
 }
 
 func TestSlowRequestIsLoggedOnce(t *testing.T) {

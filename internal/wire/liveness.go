@@ -93,14 +93,18 @@ func (p *Peer) probeInterval(silence time.Duration) time.Duration {
 		suspect = suspect || (path.misses > 0) != p.down.Has(i)
 		detour = detour || path.port == ScoutPort
 	}
+	quiet := quietInterval
+	if timeout := p.node.config.PeerTimeout; timeout > 0 {
+		quiet = min(quiet, timeout/4) // the answer must have time to come
+	}
 	switch {
 	case silence > 2*time.Second:
 		return quietInterval / 2
 	// Acknowledgements vouch only for the rail that carries the frames.
 	case suspect, inFlight && silence >= doubtInterval, oldest != nil && len(p.paths) > 1:
 		return doubtInterval
-	case silence >= quietInterval, p.down != 0, detour:
-		return quietInterval
+	case silence >= quiet, p.down != 0, detour:
+		return quiet
 	}
 	return never
 }

@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,7 @@ const (
 
 // traits are what a simulated provider is like.
 type traits struct {
+	timeout  time.Duration // 0: peerTimeout
 	protocol string
 	wideData bool
 	eagerMax int
@@ -247,7 +249,7 @@ func (w *world) addHostAt(place int, tr traits, speeds ...uint32) *host {
 	h.mover = transfer.New(transfer.Config{Network: h, Protocol: tr.protocol, Rails: len(rails), Depth: tr.depth, WideData: tr.wideData, TagBits: 16})
 	h.node = wire.NewNode(wire.Config{Network: h, Observer: h, NewCarrier: h.mover.NewCarrier, Random: w.rand.Uint64,
 		Host: h.name, Process: uint32(1000 + h.index), Provider: "sim", Protocol: tr.protocol, Rails: rails,
-		MaxPacket: h.maxPacket, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, Attentive: w.chance(0.5), PeerTimeout: peerTimeout})
+		MaxPacket: h.maxPacket, MaxPiece: 24 << 10, EagerMax: tr.eagerMax, DeviceMemory: tr.device, Scouts: true, Attentive: w.chance(0.5), PeerTimeout: cmp.Or(tr.timeout, peerTimeout)})
 	w.hosts = append(w.hosts, h)
 	return h
 }
