@@ -78,7 +78,7 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if timeout := o.settings.PeerTimeout; timeout != 0 && timeout < config.LeastPeerTimeout {
+	if timeout := o.settings.PeerTimeout; !config.ValidPeerTimeout(timeout) {
 		return nil, fmt.Errorf("weft: the peer timeout of %v is too short: use 0, or at least %v", timeout, config.LeastPeerTimeout)
 	}
 	if o.log == nil {

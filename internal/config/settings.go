@@ -14,6 +14,9 @@ const MaxRails = 8
 // LeastPeerTimeout leaves time to probe a peer, and for an idle one to notice.
 const LeastPeerTimeout = 500 * time.Millisecond
 
+// ValidPeerTimeout tells whether weft can keep a timeout. 0 turns it off.
+func ValidPeerTimeout(timeout time.Duration) bool { return timeout == 0 || timeout >= LeastPeerTimeout }
+
 // Settings holds the value of every setting. Start from Load or Default: the
 // zero value is not the default.
 type Settings struct {

@@ -138,7 +138,7 @@ func ParseSize(text string) (int, error) {
 }
 
 var peerTimeout = syntax[time.Duration]{
-	accepts: "0, or a time of at least 500ms such as 10s or 2m; a bare number is seconds",
+	accepts: "0, or a time of at least " + LeastPeerTimeout.String() + " such as 10s or 2m; a bare number is seconds",
 	format:  time.Duration.String,
 	parse: func(text string) (time.Duration, error) {
 		if isOff(text) {
@@ -149,7 +149,7 @@ var peerTimeout = syntax[time.Duration]{
 			text += "s"
 		}
 		d, err := time.ParseDuration(strings.NewReplacer("min", "m", "sec", "s").Replace(text))
-		if err != nil || d != 0 && d < LeastPeerTimeout {
+		if err != nil || !ValidPeerTimeout(d) {
 			return 0, errNotUnderstood
 		}
 		return d, nil

@@ -51,6 +51,7 @@ const (
 
 	// A peer is probed after quietInterval without an answer if this end only
 	// waits for it to post, and after doubtInterval if something is on its way.
+	// A short peer timeout shortens the first.
 	quietInterval = 500 * time.Millisecond
 	doubtInterval = 100 * time.Millisecond
 	// A rail is down once it has missed so many probes that another answered.
