@@ -21,6 +21,7 @@ import (
 type Job struct {
 	Scenario string // its name, then any options: "sizes abi=8"
 	Setup    Setup
+	Ranks    int              // default: as many as the scenario has in tests/host
 	RankEnv  map[int][]string // more variables for single ranks
 	Machines []*Machine       // rank r runs on machine r modulo their number; default: a new one
 	Plugin   string           // default: the one that was built
@@ -89,6 +90,9 @@ func (j Job) Run(t testing.TB) string {
 func (j Job) arguments() []string {
 	words := strings.Fields(j.Scenario)
 	host, plugin := Built(j.Setup.Folder+"/nccl-host"), Built(j.Setup.Folder+"/libnccl-net-weft.so")
+	if j.Ranks > 0 {
+		words = append(words, fmt.Sprint("ranks=", j.Ranks))
+	}
 	return slices.Concat([]string{host, cmp.Or(j.Plugin, plugin), words[0]}, j.Setup.Options, words[1:])
 }
 
@@ -104,7 +108,7 @@ func (j Job) byHand() string {
 func (j Job) start(t testing.TB) []*Rank {
 	t.Helper()
 	arguments := j.arguments()
-	ranks := make([]*Rank, rankCounts[arguments[2]])
+	ranks := make([]*Rank, cmp.Or(j.Ranks, rankCounts[arguments[2]]))
 	if len(ranks) == 0 {
 		t.Fatalf("the host has no scenario %q", arguments[2])
 	}

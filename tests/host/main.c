@@ -116,7 +116,8 @@ int main(int argc, char **argv) {
   if (option("one_core", 0)) bind_to_one_core();
 
   // A Go test starts each rank itself. Run by hand, the host does.
-  ranks = chosen->ranks;
+  ranks = option("ranks", chosen->ranks);
+  CHECK(ranks >= 1 && ranks <= RANKS_MAX, "ranks must be from 1 to %d", RANKS_MAX);
   rank = option("rank", -1);
   if (rank < 0) launch_ranks(ranks);
   meet_ranks();
