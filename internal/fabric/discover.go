@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Need is the way of moving bulk data that a provider must offer.
@@ -87,6 +88,7 @@ func Discover(q Query) (Discovery, error) {
 	if err != nil {
 		return found, fmt.Errorf("list the providers of libfabric %s: %w", library, err)
 	}
+	closeDescriptorsOnExec()
 	for _, p := range candidates(q.Provider) {
 		switch {
 		case !slices.Contains(loaded, p.core()):
@@ -121,6 +123,9 @@ func (d Discovery) failure(q Query) error {
 
 // discover lists the provider's NICs, in the richest configuration that meets the query.
 func (p provider) discover(q Query, api version) ([]*NIC, error) {
+	if p.name == "shm" {
+		sweepSHM(shmDirectory, time.Now()) // first, since the provider hides itself when the folder is full
+	}
 	var unmet error
 	for _, r := range p.requests(q) {
 		nics, err := p.ask(q, api, r)

@@ -24,9 +24,6 @@ func (n *NIC) Open() (*Fabric, error) {
 	if err := check("fi_fabric", C.fi_fabric(n.info.fabric_attr, &fid, nil)); err != nil {
 		return nil, n.failed("open fabric", err)
 	}
-	if n.Provider == "shm" {
-		sweepOnce()
-	}
 	f := &Fabric{nic: n, fid: fid}
 	f.entry.enter(KindFabric, n.Name)
 	return f, nil

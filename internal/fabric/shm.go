@@ -59,8 +59,6 @@ func shmOwnerIsAlive(name string) bool {
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
-var sweepOnce = sync.OnceFunc(func() { sweepSHM(shmDirectory, time.Now()) })
-
 // sweepSHM removes what it can of the files that have no owner.
 func sweepSHM(dir string, now time.Time) {
 	files, _ := os.ReadDir(dir)
