@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 // A syntax reads and writes one kind of value. Its parser is given text that
@@ -235,7 +237,12 @@ var folderOrOff = syntax[string]{
 var dialAddress = syntax[string]{
 	accepts: "host:port",
 	format:  same,
-	parse:   func(text string) (string, error) { return parseAddress(text, "") },
+	parse:   ParseAddress,
+}
+
+// ParseAddress reads host:port. It allows the tcp:// that PyTorch puts in front.
+func ParseAddress(text string) (string, error) {
+	return parseAddress(strings.TrimPrefix(plain.Value(text), "tcp://"), "")
 }
 
 func parseAddress(text, defaultHost string) (string, error) {

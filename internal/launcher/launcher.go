@@ -1,15 +1,17 @@
 // Package launcher reads a process's place in its job from the variables that
-// cluster launchers set.
+// cluster launchers set, for the Go library, the command and `weft inspect`.
+// launcher.go finds the rank and the size, and address.go where ranks may meet.
 package launcher
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"net"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 // The variables that `weft run` sets. The first two are torchrun's too.
@@ -38,34 +40,58 @@ type Place struct {
 	Rank, Size int
 	Job        string // the same for all ranks of one job; may be empty
 	Rendezvous string // host:port; empty when nothing says where rank 0 is
+
+	// A rendezvous that was derived, and not given, is only the likeliest address.
+	OtherHosts []string // where else the launcher may have put rank 0
+	OtherPorts []string // what rank 0 serves if the first port is taken
 }
 
 // ErrNone means that no launcher's variables are set.
 var ErrNone = errors.New("no launcher has set this process's rank")
 
 type launcher struct {
-	rank    string
-	size    []string
-	job     []string
-	address func(env Env, p Place) string
+	rank  string
+	size  []string                        // WORLD_SIZE stands in for these
+	job   []string                        // together they name the job
+	hosts func(env Env, p Place) []string // where rank 0 may be, the likeliest first
 }
 
 // Launchers nest: srun starts mpirun's daemons or torchrun, and so does a
 // Kubernetes Job. The innermost one started this process, so it comes first.
 var launchers = []launcher{
 	// torchrun's count of restarts differs between hosts, so it cannot name the job.
-	{RankVariable, []string{SizeVariable}, []string{"TORCHELASTIC_RUN_ID"}, nil},
-	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIAddress},
-	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, hydraAddress},
-	{slurmRank, []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, slurmAddress},
-	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "JOB_COMPLETIONS"}, nil, kubernetesAddress},
+	{RankVariable, nil, []string{"TORCHELASTIC_RUN_ID"}, nil},
+	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}, openMPIHosts},
+	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "PALS_APID"}, pmiHosts},
+	{slurmRank, []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID"}, allocatedHosts},
+	// srun sets the variables of PALS and PMIx too, and it knows the size.
+	{"PALS_RANKID", []string{"PMI_SIZE"}, []string{"PALS_APID"}, pmiHosts},
+	{"PMIX_RANK", []string{"PMI_SIZE"}, []string{"PMIX_NAMESPACE"}, allocatedHosts},
+	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "JOB_COMPLETIONS"}, nil, kubernetesHosts},
+}
+
+// signs are set only in the ranks of a job. Where one appears without a launcher
+// that weft knows, running as a job of one would have every rank train alone.
+var signs = []string{
+	"LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "TORCHELASTIC_RUN_ID", "HOROVOD_RANK",
+	"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", "PMI_SIZE", "PMI_ID", "PMI_FD",
+	"PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_APID", "ALPS_APP_PE",
+	"FLUX_TASK_RANK", "JSM_NAMESPACE_RANK", "AWS_BATCH_JOB_NODE_INDEX",
 }
 
 // Detect finds the launcher that started this process.
-func Detect(env Env) (Place, error) {
+func Detect(raw Env) (Place, error) {
+	env := Env(func(name string) string { return plain.Value(raw(name)) })
 	for _, l := range launchers {
 		if env(l.rank) != "" && (l.rank != slurmRank || !env.inBatchScript()) {
 			return l.place(env)
+		}
+	}
+	for _, sign := range signs {
+		// PyTorch's scripts use a rank of -1 for a process that runs alone.
+		if value := env(sign); value != "" && value != "-1" {
+			return Place{}, fmt.Errorf("%s is set, so this process is part of a job, but its rank and the number of ranks are not: set %s and %s",
+				sign, RankVariable, SizeVariable)
 		}
 	}
 	return Place{}, ErrNone
@@ -80,9 +106,13 @@ func (env Env) inBatchScript() bool {
 }
 
 func (l launcher) place(env Env) (p Place, err error) {
-	size, sizeName := env.first(l.size...)
+	sizeNames := l.size
+	if !slices.Contains(sizeNames, SizeVariable) {
+		sizeNames = append(slices.Clone(sizeNames), SizeVariable)
+	}
+	size, sizeName := env.first(sizeNames...)
 	if size == "" {
-		return p, fmt.Errorf("%s is set but the number of ranks is not: set %s", l.rank, strings.Join(l.size, " or "))
+		return p, fmt.Errorf("%s is set but the number of ranks is not: set %s", l.rank, strings.Join(sizeNames, " or "))
 	}
 	if p.Size, err = strconv.Atoi(size); err != nil || p.Size < 1 {
 		return p, fmt.Errorf("%s=%q is not a positive number of ranks", sizeName, size)
@@ -94,42 +124,10 @@ func (l launcher) place(env Env) (p Place, err error) {
 		for _, name := range l.job {
 			p.Job += "." + env(name)
 		}
-		p.Job = cmp.Or(strings.Trim(p.Job, "."), hydraJob(env, p))
+		p.Job = cmp.Or(strings.Trim(p.Job, "."), hydraJob(env, p), kubernetesJob(env))
 	}
 	if p.Rendezvous = env(RendezvousVariable); p.Rendezvous == "" {
-		p.Rendezvous, err = masterAddress(env, p)
-	}
-	if p.Rendezvous == "" && l.address != nil {
-		p.Rendezvous = l.address(env, p)
+		err = p.deriveRendezvous(env, l)
 	}
 	return p, err
-}
-
-// masterAddress is next to torchrun's own, since torchrun listens on MASTER_PORT.
-func masterAddress(env Env, p Place) (string, error) {
-	host, text := env("MASTER_ADDR"), env("MASTER_PORT")
-	if host == "" || text == "" {
-		return onHost(host, p.Job), nil
-	}
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || port == 0 {
-		return "", fmt.Errorf("MASTER_PORT=%q is not a port", text)
-	}
-	if port++; port > 65535 {
-		port -= 2
-	}
-	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
-}
-
-// These ports lie below Linux's ephemeral ones and Kubernetes' node ports.
-const firstPort, ports = 20000, 9000
-
-// onHost gives each job a port of its own.
-func onHost(host, job string) string {
-	if host == "" {
-		return ""
-	}
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(job)) // cannot fail
-	return net.JoinHostPort(host, strconv.Itoa(firstPort+int(hash.Sum32()%ports)))
 }

@@ -54,19 +54,16 @@ type meeting struct {
 	stranger string // the latest rank of another job, as a hint
 }
 
-func serve(ctx context.Context, place launcher.Place, host, port string) (Table, net.Listener, error) {
-	if onEveryInterface(place.Rendezvous) {
+func serve(ctx context.Context, place launcher.Place) (Table, net.Listener, error) {
+	host := hostsOf(place)[0]
+	if onEveryInterface(place) {
 		host = ""
 	}
-	var config net.ListenConfig
-	door, err := config.Listen(ctx, "tcp", net.JoinHostPort(host, port))
+	door, err := openDoor(ctx, place, host)
 	if err != nil {
-		if objection := knock(ctx, place); objection != nil {
-			return Table{}, nil, objection
-		}
-		return Table{}, nil, fmt.Errorf("serve the rendezvous: %w; %s chooses another address", err, launcher.RendezvousVariable)
+		return Table{}, nil, err
 	}
-	listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(host, "0"))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		_ = door.Close()
 		return Table{}, nil, err
@@ -76,7 +73,7 @@ func serve(ctx context.Context, place launcher.Place, host, port string) (Table,
 	open, dismiss := context.WithCancel(context.Background())
 	arrivals := make(chan *guest)
 	var serving sync.WaitGroup
-	serving.Go(func() { record.Serve(door, 2*MaxRanks, func(conn net.Conn) { greet(open, conn, arrivals) }) })
+	serving.Go(func() { record.Serve(door, 2*MaxRanks, func(conn net.Conn) { greet(open, conn, place.Job, arrivals) }) })
 	defer serving.Wait()
 	defer dismiss()
 
@@ -98,12 +95,25 @@ func serve(ctx context.Context, place launcher.Place, host, port string) (Table,
 	return table, listener, nil
 }
 
-// knock comes as a guest to an address that is taken. If another rank 0 has it,
-// both learn what is wrong.
-func knock(ctx context.Context, place launcher.Place) *objection {
+// openDoor listens on the first of the job's ports that is free.
+func openDoor(ctx context.Context, place launcher.Place, host string) (door net.Listener, err error) {
+	for _, port := range portsOf(place) {
+		if door, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, port)); err == nil {
+			return door, nil
+		}
+		if objection := knock(ctx, place, net.JoinHostPort(host, port)); objection != nil {
+			return nil, objection
+		}
+	}
+	return nil, fmt.Errorf("serve the rendezvous: %w; %s chooses another address", err, launcher.RendezvousVariable)
+}
+
+// knock comes as a guest to an address that is taken. If another rank 0 has it
+// and there is no way round, both learn what is wrong.
+func knock(ctx context.Context, place launcher.Place, address string) *objection {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", place.Rendezvous)
+	conn, err := call(ctx, place, address)
 	if err != nil {
 		return nil
 	}
@@ -115,10 +125,11 @@ func knock(ctx context.Context, place launcher.Place) *objection {
 }
 
 // greet passes a guest on, and then keeps watch on its connection.
-func greet(open context.Context, conn net.Conn, arrivals chan<- *guest) {
+func greet(open context.Context, conn net.Conn, job string, arrivals chan<- *guest) {
 	defer conn.Close()
 	defer context.AfterFunc(open, func() { _ = conn.Close() })()
 	_ = conn.SetReadDeadline(time.Now().Add(patience))
+	_ = record.Write(conn, welcome{record.Text(job)}) // if this fails, so does the read
 	a, err := record.Read[arrival](conn, record.Small)
 	if err != nil {
 		return

@@ -1,5 +1,8 @@
 // Package rendezvous lets the ranks of a job learn each other's addresses.
 // Rank 0 serves the meeting; the others keep dialling until it is there.
+//
+// rendezvous.go has the records and a guest's part, search.go how a guest finds
+// rank 0, and host.go the part of rank 0.
 package rendezvous
 
 import (
@@ -7,11 +10,12 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
+	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/plain"
 	"github.com/weft/weft/internal/record"
 )
 
@@ -35,6 +39,10 @@ type Table struct {
 	Secret  string // known only to those who met
 	Members []Member
 }
+
+// welcome is the first record, from rank 0. A guest says nothing before it, so
+// that it never writes to some other service that holds the port.
+type welcome struct{ Job record.Text }
 
 // arrival is the one record that a rank sends.
 type arrival struct {
@@ -65,12 +73,14 @@ func Meet(ctx context.Context, place launcher.Place) (Table, net.Listener, error
 	if place.Rendezvous == "" {
 		return Table{}, nil, fmt.Errorf("nothing says where rank 0 is: set %s=host:port", launcher.RendezvousVariable)
 	}
-	host, port, err := net.SplitHostPort(place.Rendezvous)
-	if number, _ := strconv.ParseUint(port, 10, 32); err != nil || host == "" || number == 0 || number > 65535 {
+	address, err := config.ParseAddress(place.Rendezvous)
+	if err != nil {
 		return Table{}, nil, fmt.Errorf("the rendezvous %q is not host:port", place.Rendezvous)
 	}
+	// The name is compared with what guests send, which is escaped on arrival.
+	place.Rendezvous, place.Job = address, plain.Text(plain.Value(place.Job))
 	if place.Rank == 0 {
-		return serve(ctx, place, host, port)
+		return serve(ctx, place)
 	}
 	return visit(ctx, place)
 }
@@ -81,33 +91,8 @@ func Self(address string) Member {
 	return Member{Host: record.Text(host), PID: os.Getpid(), Address: record.Text(address)}
 }
 
-const (
-	firstRetry = 5 * time.Millisecond
-	lastRetry  = 500 * time.Millisecond
-)
-
-// dial outlasts a name that does not resolve yet and a port that is not open yet.
-func dial(ctx context.Context, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: 10 * time.Second}
-	var last error
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
-		conn, err := dialer.DialContext(ctx, "tcp", address)
-		if err == nil {
-			return conn, nil
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("rank 0 never came, or the job has met without this process (%w): %w", last, record.Ended(ctx))
-		}
-	}
-}
-
 func visit(ctx context.Context, place launcher.Place) (Table, net.Listener, error) {
-	conn, err := dial(ctx, place.Rendezvous)
+	conn, err := search(ctx, place)
 	if err != nil {
 		return Table{}, nil, err
 	}
@@ -116,7 +101,7 @@ func visit(ctx context.Context, place launcher.Place) (Table, net.Listener, erro
 
 	// The address that reaches rank 0 is the likeliest to reach the others.
 	local, _, _ := net.SplitHostPort(conn.LocalAddr().String())
-	if onEveryInterface(place.Rendezvous) {
+	if onEveryInterface(place) {
 		local = ""
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(local, "0"))
@@ -161,11 +146,12 @@ func await(ctx context.Context, conn net.Conn, self arrival) (Table, error) {
 	return Table{}, fmt.Errorf("lost rank 0 while waiting for %s: %w", missing, err)
 }
 
-// onEveryInterface tells whether a meeting at address may involve addresses that
-// it does not show. A name may resolve late, or differently on each host.
-func onEveryInterface(address string) bool {
-	host, _, _ := net.SplitHostPort(address)
-	return !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()
+// onEveryInterface tells whether a meeting may involve addresses that its place
+// does not show. A name may resolve late, or differently on each host.
+func onEveryInterface(place launcher.Place) bool {
+	return slices.ContainsFunc(hostsOf(place), func(host string) bool {
+		return !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()
+	})
 }
 
 // at joins an address's host with a listener's port.

@@ -36,9 +36,13 @@ func newJob(t *testing.T, size int) job {
 }
 
 func (j job) start(ctx context.Context, rank int) <-chan outcome {
+	return start(ctx, launcher.Place{Rank: rank, Size: j.size, Job: j.name, Rendezvous: j.address})
+}
+
+func start(ctx context.Context, place launcher.Place) <-chan outcome {
 	done := make(chan outcome, 1)
 	go func() {
-		table, l, err := Meet(ctx, launcher.Place{Rank: rank, Size: j.size, Job: j.name, Rendezvous: j.address})
+		table, l, err := Meet(ctx, place)
 		if err != nil {
 			done <- outcome{err: err}
 			return

@@ -1,0 +1,37 @@
+package plain
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// comment matches a remark after a value. "run #3" is a name, and has none.
+var comment = regexp.MustCompile(`\s#(\D.*)?$`)
+
+// quotes are the plain ones, and those that editors and web pages put in their place.
+const quotes = "\"'`“”„‘’"
+
+// Value returns the value of a setting as its author meant it. A shell would have removed
+// quotes and comments, but nccl.conf, Docker's --env-file and YAML pass them
+// on, and text from a web page or from Windows brings invisible characters.
+func Value(text string) string {
+	text = strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Cf, r): // byte order marks, spaces of no width
+			return -1
+		case unicode.IsSpace(r):
+			return ' '
+		case r == '−' || unicode.Is(unicode.Pd, r):
+			return '-'
+		case '！' <= r && r <= '～': // ASCII in full width, from East Asian keyboards
+			return r - '！' + '!'
+		}
+		return r
+	}, text)
+	text = strings.TrimSpace(comment.ReplaceAllString(text, ""))
+	if inner := strings.TrimLeft(text, quotes); inner != text && strings.TrimRight(text, quotes) != text {
+		return strings.TrimSpace(strings.TrimRight(inner, quotes))
+	}
+	return text
+}
