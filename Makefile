@@ -34,6 +34,10 @@ CORE   := $(BUILD)/libweft-core.so
 HOST   := $(BUILD)/nccl-host
 COMMAND := $(BUILD)/weft
 
+# What this machine lacks to run the stand-ins for a GPU and for an EFA NIC, if anything.
+NO_STAND_INS = $(shell [ "$$(uname -m)" = x86_64 ] || { echo x86-64; exit; }; \
+	{ command -v micromamba || command -v mamba || command -v conda; } >/dev/null || echo micromamba, mamba or conda)
+
 VERSION ?= $(shell scripts/version)
 
 # Go preempts with SIGURG, which would interrupt the host's system calls and take its handler.
@@ -71,6 +75,7 @@ $(HOST): $(wildcard tests/host/*.[ch] tests/host/*/*.[ch] cabi/*.h cabi/shim/*.h
 # What the black-box tests run. Only the C side is sanitized, so both plugins share one core.
 test-programs: plugin host
 	$(MAKE) -C tests/strict BUILD=$(abspath $(BUILD))
+	$(if $(NO_STAND_INS),,$(MAKE) -C tests/efa BUILD=$(abspath $(BUILD)))
 	$(MAKE) BUILD=$(BUILD)/asan BUILD_ID=$(BUILD_ID) CFLAGS='-O1 -g -fsanitize=address' \
 		$(BUILD)/asan/$(notdir $(PLUGIN)) host
 	ln -sf ../$(notdir $(CORE)) $(BUILD)/asan/
@@ -89,6 +94,7 @@ demo: plugin host
 	@FI_TCP_IFACE=lo FI_NET_IFACE=lo $(HOST) $(PLUGIN) demo
 
 test: test-packages
+	@$(if $(NO_STAND_INS),echo 'Leaving out the tests under NCCL and on the EFA provider: they need $(NO_STAND_INS).')
 	scripts/with-libfabrics $(GO) test -race -count=1 -timeout 15m ./...
 
 test-verbs: test-packages

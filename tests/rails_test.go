@@ -4,19 +4,10 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/weft/weft/tests/harness"
 )
-
-func namedRails(count int) harness.Setup {
-	var names []string
-	for n := range count {
-		names = append(names, harness.Rail(n))
-	}
-	return harness.Env("WEFT_RAILS=" + strings.Join(names, ","))
-}
 
 func TestDeviceChoice(t *testing.T) {
 	machine := harness.NewMachine(t)
@@ -89,7 +80,7 @@ func TestEveryRailCarriesItsShare(t *testing.T) {
 	for _, rails := range []int{2, 4} {
 		ways := map[string]harness.Setup{
 			fmt.Sprint(rails, " fused"): harness.Options(fmt.Sprint("fuse=", rails)),
-			fmt.Sprint(rails, " named"): namedRails(rails),
+			fmt.Sprint(rails, " named"): harness.Rails(rails),
 		}
 		each(t, ways, func(t *testing.T, way harness.Setup) {
 			each(t, protocols, func(t *testing.T, protocol harness.Setup) {
@@ -102,7 +93,7 @@ func TestEveryRailCarriesItsShare(t *testing.T) {
 }
 
 func TestSmallMessagesAreNotSplit(t *testing.T) {
-	if got := shares(t, harness.Job{Scenario: "bulk size=32768 messages=1", Setup: namedRails(2)}, 2); !(slices.Max(got) > 0.9) {
+	if got := shares(t, harness.Job{Scenario: "bulk size=32768 messages=1", Setup: harness.Rails(2)}, 2); !(slices.Max(got) > 0.9) {
 		t.Errorf("the rails' shares of one small message are %.2f", got)
 	}
 }
@@ -111,7 +102,7 @@ func TestUnequalRailCounts(t *testing.T) {
 	for _, counts := range [][2]int{{4, 2}, {2, 4}, {1, 4}, {4, 1}} {
 		t.Run(fmt.Sprint(counts[0], " to ", counts[1]), func(t *testing.T) {
 			each(t, protocols, func(t *testing.T, protocol harness.Setup) {
-				ranks := map[int][]string{0: namedRails(counts[0]).Env, 1: namedRails(counts[1]).Env}
+				ranks := map[int][]string{0: harness.Rails(counts[0]).Env, 1: harness.Rails(counts[1]).Env}
 				got := shares(t, harness.Job{Scenario: "bulk", Setup: protocol, RankEnv: ranks}, 4)
 				expectEqualShares(t, got[:min(counts[0], counts[1])])
 			})
@@ -122,7 +113,7 @@ func TestUnequalRailCounts(t *testing.T) {
 // A NIC that has failed cannot even read from itself, as a flush would have it do.
 func TestFlushSurvivesAFailedRail(t *testing.T) {
 	each(t, protocols, func(t *testing.T, protocol harness.Setup) {
-		setup := harness.Strict("efa").With(harness.GPU, namedRails(2), protocol)
+		setup := harness.Strict("efa").With(harness.GPU, harness.Rails(2), protocol)
 		fail := func(r *harness.Rank) { r.Machine.IP("address flush dev %s", harness.Rail(1)) }
 		harness.Job{
 			Scenario: "flush_after_failure", Setup: setup, Machines: harness.NewPair(t, 2),
@@ -136,7 +127,7 @@ func TestEssentialsOverRails(t *testing.T) {
 		for _, scenario := range slices.Concat(essentials, []string{"abort_in_ring", "abort_sender_midway"}) {
 			t.Run(scenario, func(t *testing.T) {
 				t.Parallel()
-				harness.Job{Scenario: scenario, Setup: namedRails(4).With(protocol, brief), Machines: harness.NewPair(t, 4)}.Run(t)
+				harness.Job{Scenario: scenario, Setup: harness.Rails(4).With(protocol, brief), Machines: harness.NewPair(t, 4)}.Run(t)
 			})
 		}
 	})

@@ -85,13 +85,7 @@ func (c *Cluster) Address(machine, rail int) string {
 }
 
 // Setup makes all of a machine's rails one device.
-func (c *Cluster) Setup() Setup {
-	var names []string
-	for rail := range c.Rails {
-		names = append(names, Rail(rail))
-	}
-	return Env("WEFT_RAILS=" + strings.Join(names, ","))
-}
+func (c *Cluster) Setup() Setup { return Rails(c.Rails) }
 
 func port(machine, rail int) string { return fmt.Sprintf("port%d-%d", machine, rail) }
 

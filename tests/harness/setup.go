@@ -20,14 +20,34 @@ func Env(variables ...string) Setup { return Setup{Env: variables} }
 // Options is a setup of the host's options.
 func Options(options ...string) Setup { return Setup{Options: options} }
 
-// With adds other setups to this one.
+// With adds other setups to this one. Their LD_PRELOAD and LD_LIBRARY_PATH go in front of its own.
 func (s Setup) With(others ...Setup) Setup {
 	for _, other := range others {
-		s.Env = slices.Concat(s.Env, other.Env)
+		s.Env = slices.Clone(s.Env)
+		for _, variable := range other.Env {
+			if name, _, _ := strings.Cut(variable, "="); name == "LD_PRELOAD" || name == "LD_LIBRARY_PATH" {
+				if i := slices.IndexFunc(s.Env, func(v string) bool { return strings.HasPrefix(v, name+"=") }); i >= 0 {
+					s.Env[i] = variable + ":" + s.Env[i][len(name)+1:]
+					continue
+				}
+			}
+			s.Env = append(s.Env, variable)
+		}
 		s.Options = slices.Concat(s.Options, other.Options)
 		s.Folder += other.Folder
 	}
 	return s
+}
+
+// Rails makes one device of a machine's first veth rails.
+func Rails(count int) Setup { return railsNamed(count, Rail) }
+
+func railsNamed(count int, name func(int) string) Setup {
+	var names []string
+	for n := range count {
+		names = append(names, name(n))
+	}
+	return Env("WEFT_RAILS=" + strings.Join(names, ","))
 }
 
 // The commonest setups.
