@@ -19,8 +19,12 @@ import (
 
 func (d *diagnosis) checkSettings() config.Settings {
 	const check = "settings"
-	for _, file := range loadNCCLFiles() {
+	files := loadNCCLFiles()
+	for _, file := range files.read {
 		d.passf(check, "read %s, as NCCL does", file)
+	}
+	for _, warning := range files.warnings {
+		d.add(finding{check, checkWarning, warning, troubleshooting})
 	}
 	settings, warnings, err := config.Load()
 	for _, warning := range warnings {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,25 +10,6 @@ import (
 )
 
 const pluginFile = "libnccl-net-weft.so"
-
-// loadNCCLFiles adds the variables of NCCL's configuration files to the
-// environment, where the plugin would meet them. It returns the files that exist.
-func loadNCCLFiles() (loaded []string) {
-	for _, file := range []string{cmp.Or(os.Getenv("NCCL_CONF_FILE"), filepath.Join(os.Getenv("HOME"), ".nccl.conf")), "/etc/nccl.conf"} {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			continue
-		}
-		loaded = append(loaded, file)
-		for line := range strings.Lines(string(text)) {
-			name, value, assigns := strings.Cut(strings.TrimRight(line, "\r\n"), "=")
-			if _, set := os.LookupEnv(name); assigns && !set && !strings.HasPrefix(name, "#") {
-				_ = os.Setenv(name, value) // NCCL passes over a bad name too
-			}
-		}
-	}
-	return loaded
-}
 
 // fileNames returns what NCCL would try to open for the value of a variable such as NCCL_NET_PLUGIN.
 func fileNames(prefix, value string) []string {

@@ -15,7 +15,7 @@ func newEnvCommand() *cobra.Command {
 		Use:   "env",
 		Short: "List the settings, with their values, origins and meanings",
 		Long: `List every setting with the value that weft would use here, and where that comes
-from: the environment, the platform or the default.
+from: the environment (with nccl.conf), the platform or the default.
 
 The exit status is 1 if a value is wrong. The list then shows the default in its place.`,
 		Example: `  weft env

@@ -96,6 +96,10 @@ func execute(args []string) exitStatus {
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		understood = err == nil
+		// The doctor has findings for these warnings.
+		if files := loadNCCLFiles(); cmd.Name() != "doctor" {
+			warn(files.warnings)
+		}
 		return err
 	}
 	root.SetArgs(args)

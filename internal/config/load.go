@@ -3,7 +3,8 @@ package config
 import (
 	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 // Default returns the settings of an empty environment.
@@ -30,7 +31,7 @@ func Load() (s Settings, warnings []string, err error) {
 func load(env map[string]string) (s Settings, warnings []string, err error) {
 	s = Default()
 	for _, row := range table {
-		text := strings.TrimSpace(env[row.name])
+		text := plain.Value(env[row.name])
 		if text == "" {
 			continue
 		}
@@ -79,7 +80,7 @@ func describe(s Settings, env map[string]string) []Entry {
 	entries := make([]Entry, len(table))
 	for i, row := range table {
 		value, origin := row.show(&s), OriginDefault
-		text, scratch := strings.TrimSpace(env[row.name]), defaults
+		text, scratch := plain.Value(env[row.name]), defaults
 		switch {
 		case value != row.show(&loaded):
 			origin = OriginPlatform

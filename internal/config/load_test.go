@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
@@ -38,15 +39,18 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		{"OFI_NCCL_PROTOCOL", []string{"SENDRECV"}, func(s *Settings) { s.Protocol = ProtocolSendRecv }},
 		{"WEFT_PROGRESS", []string{"Caller"}, func(s *Settings) { s.Progress = ProgressCaller }},
 		{"WEFT_DOMAIN_SCOPE", []string{"thread\n"}, func(s *Settings) { s.Scope = ScopeThread }},
-		{"WEFT_PEER_TIMEOUT", []string{"90", "90s", "90 S", "1.5m", "1.5 min", "90sec", "1m30s", "90000ms"}, func(s *Settings) { s.PeerTimeout = 90 * time.Second }},
+		{"WEFT_PEER_TIMEOUT", []string{"90", "90s", "90 S", "1.5m", "1.5 min", "90sec", "90 seconds", "1.5 minutes", "1m30s", "90000ms"}, func(s *Settings) { s.PeerTimeout = 90 * time.Second }},
 		{"WEFT_PEER_TIMEOUT", []string{"0.5"}, func(s *Settings) { s.PeerTimeout = time.Second / 2 }},
 		{"WEFT_PEER_TIMEOUT", []string{"0", "0s", "OFF"}, func(s *Settings) { s.PeerTimeout = 0 }},
-		{"WEFT_RAILS", []string{"a,B;c", " a , B ; c ;"}, func(s *Settings) { s.Rails = [][]string{{"a", "B"}, {"c"}} }},
+		{"WEFT_RAILS", []string{"a,B;c", " a , B ; c ;", `["a", "B"]; ["c"]`}, func(s *Settings) { s.Rails = [][]string{{"a", "B"}, {"c"}} }},
 		{"WEFT_METRICS", []string{"9400", ":9400"}, func(s *Settings) { s.Metrics = "127.0.0.1:9400" }},
 		{"WEFT_METRICS", []string{"[::1]:9400"}, func(s *Settings) { s.Metrics = "[::1]:9400" }},
 		{"WEFT_METRICS", []string{"off", "0"}, func(*Settings) {}},
-		{"WEFT_RENDEZVOUS", []string{"node1:29400", "node1 : 29400"}, func(s *Settings) { s.Rendezvous = "node1:29400" }},
+		{"WEFT_RENDEZVOUS", []string{"node1:29400", "node1 : 29400", "tcp://node1:29400"}, func(s *Settings) { s.Rendezvous = "node1:29400" }},
 		{"FI_PROVIDER", []string{" tcp;ofi_rxm "}, func(s *Settings) { s.Provider = "tcp;ofi_rxm" }},
+		{"WEFT_JOB", []string{"run #3"}, func(s *Settings) { s.Job = "run #3" }},
+		{"WEFT_INSPECT_DIR", []string{"/run/my job"}, func(s *Settings) { s.InspectDir = "/run/my job" }},
+		{"NCCL_SOCKET_IFNAME", []string{"eth,ib", "eth, ib,", "['eth', 'ib']"}, func(s *Settings) { s.SocketInterfaces = "eth,ib" }},
 		{"FI_TCP_IFACE", []string{"eth0"}, func(s *Settings) { s.TCPInterface = "eth0" }},
 		{"FI_NET_IFACE", []string{"eth0"}, func(s *Settings) { s.NetInterface = "eth0" }},
 		{"NCCL_SOCKET_IFNAME", []string{"^=lo"}, func(s *Settings) { s.SocketInterfaces = "^=lo" }},
@@ -64,7 +68,11 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 	} {
 		want := Default()
 		c.want(&want)
-		for _, text := range c.texts {
+		texts := c.texts
+		for _, pasted := range []string{`"%s"`, "'%s'", "“%s”", "%s\r", "\u00a0%s\u200b", "%s  # as the guide says"} {
+			texts = append(texts, fmt.Sprintf(pasted, c.texts[0]))
+		}
+		for _, text := range texts {
 			got, warnings, err := load(env{c.name: text})
 			if !reflect.DeepEqual(got, want) || warnings != nil || err != nil {
 				t.Errorf("%s=%q: got %+v, %q, %v", c.name, text, got, warnings, err)
@@ -117,6 +125,9 @@ func TestOwnProtocolSettingWins(t *testing.T) {
 func TestUnknownNames(t *testing.T) {
 	for name, want := range map[string]string{
 		"WEFT_PROTCOOL":     "did you mean WEFT_PROTOCOL?",
+		"export WEFT_RAILS": "in nccl.conf, write WEFT_RAILS=value",
+		"\ufeffNCCL_DEBUG":  "in nccl.conf, write NCCL_DEBUG=value",
+		"FI_PROVIDER ":      "in nccl.conf, write FI_PROVIDER=value",
 		"weft_rails":        "did you mean WEFT_RAILS?",
 		"WEFT_TIMEOUT":      "did you mean WEFT_PEER_TIMEOUT?",
 		"WEFT_PROVIDER":     "did you mean FI_PROVIDER?",

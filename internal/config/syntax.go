@@ -40,9 +40,14 @@ func oneOf[T ~uint8](words []string) syntax[T] {
 	}
 }
 
-// verbatim is for free text, and for syntax that belongs to libfabric or NCCL.
+// verbatim is for free text.
 func verbatim(accepts string) syntax[string] {
 	return syntax[string]{accepts, func(text string) (string, error) { return text, nil }, same}
+}
+
+// filter is a list in libfabric's or NCCL's syntax, which internal/fabric applies.
+func filter(accepts string) syntax[string] {
+	return syntax[string]{accepts, func(text string) (string, error) { return strings.Join(plain.Names(text), ","), nil }, same}
 }
 
 func same(text string) string { return text }
@@ -139,6 +144,10 @@ func ParseSize(text string) (int, error) {
 	return n * unit, nil
 }
 
+// timeUnits has each word before those that it begins with.
+var timeUnits = strings.NewReplacer("seconds", "s", "second", "s", "secs", "s", "sec", "s",
+	"minutes", "m", "minute", "m", "mins", "m", "min", "m", "hours", "h", "hour", "h")
+
 var peerTimeout = syntax[time.Duration]{
 	accepts: "0, or a time of at least " + LeastPeerTimeout.String() + " such as 10s or 2m; a bare number is seconds",
 	format:  time.Duration.String,
@@ -150,7 +159,7 @@ var peerTimeout = syntax[time.Duration]{
 		if _, err := strconv.ParseFloat(text, 64); err == nil {
 			text += "s"
 		}
-		d, err := time.ParseDuration(strings.NewReplacer("min", "m", "sec", "s").Replace(text))
+		d, err := time.ParseDuration(timeUnits.Replace(text))
 		if err != nil || !ValidPeerTimeout(d) {
 			return 0, errNotUnderstood
 		}
@@ -169,12 +178,8 @@ func squeeze(text string) string {
 
 var nameList = syntax[[]string]{
 	accepts: "names, with commas",
-	parse:   func(text string) ([]string, error) { return splitNames(text), nil },
+	parse:   func(text string) ([]string, error) { return plain.Names(text), nil },
 	format:  func(names []string) string { return strings.Join(names, ",") },
-}
-
-func splitNames(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
 var railGroups = syntax[[][]string]{
@@ -192,7 +197,7 @@ var railGroups = syntax[[][]string]{
 func parseRailGroups(text string) ([][]string, error) {
 	var groups [][]string
 	for part := range strings.SplitSeq(text, ";") {
-		group := splitNames(part)
+		group := plain.Names(part)
 		if len(group) > MaxRails {
 			return nil, fmt.Errorf("a device has at most %d rails, not %d", MaxRails, len(group))
 		}

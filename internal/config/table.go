@@ -82,7 +82,7 @@ var table = []setting{
 	{
 		name:    "FI_PROVIDER",
 		meaning: "The libfabric providers to choose from. Unset, weft takes the best one present.",
-		value:   bind(verbatim("provider names, such as efa or tcp"), func(s *Settings) *string { return &s.Provider }),
+		value:   bind(filter("provider names, such as efa or tcp"), func(s *Settings) *string { return &s.Provider }),
 	},
 	{
 		name:    "FI_TCP_IFACE",
@@ -97,7 +97,7 @@ var table = []setting{
 	{
 		name:    "NCCL_SOCKET_IFNAME",
 		meaning: "The interfaces that TCP may use.",
-		value:   bind(verbatim("name prefixes, with commas; a leading ^ excludes them, = asks for whole names"), func(s *Settings) *string { return &s.SocketInterfaces }),
+		value:   bind(filter("name prefixes, with commas; a leading ^ excludes them, = asks for whole names"), func(s *Settings) *string { return &s.SocketInterfaces }),
 	},
 	{
 		name: "OFI_NCCL_PROTOCOL", fallback: "auto", yieldsTo: "WEFT_PROTOCOL",

@@ -20,6 +20,10 @@ const (
 func unknownNames(env map[string]string) []string {
 	var warnings, foreign []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if meant := bareName(name); meant != name && (isSetting(meant) || strings.HasPrefix(meant, "NCCL_")) {
+			warnings = append(warnings, fmt.Sprintf("%.100q is ignored: in nccl.conf, write %.100s=value with no export, space or byte order mark", name, plain.Text(meant)))
+			continue
+		}
 		upper := strings.ToUpper(name)
 		own, compat := strings.HasPrefix(upper, ownPrefix), strings.HasPrefix(upper, compatPrefix)
 		if !own && !compat || strings.HasPrefix(name, testPrefix) || isSetting(name) || strings.TrimSpace(env[name]) == "" {
@@ -39,6 +43,12 @@ func unknownNames(env map[string]string) []string {
 		warnings = append(warnings, "ignored, as weft has no such setting: "+strings.Join(foreign, ", "))
 	}
 	return warnings
+}
+
+// bareName drops what NCCL takes to be part of a name, in a line of nccl.conf
+// that was written for a shell.
+func bareName(name string) string {
+	return strings.TrimSpace(strings.TrimPrefix(plain.Value(name), "export "))
 }
 
 func isSetting(name string) bool {

@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 // getenv reads the environment that libfabric sees. Go's own is a copy from
@@ -37,6 +39,11 @@ func (q Query) publishDefaults(api version) {
 	if typed, set := lookupEnv("FI_PROVIDER"); set && tidyFilter(typed) != typed {
 		q.Publish("FI_PROVIDER", tidyFilter(typed))
 	}
+	for _, name := range ifaceVariables {
+		if typed := getenv(name); plain.Value(typed) != typed {
+			q.Publish(name, plain.Value(typed))
+		}
+	}
 	var system unix.Utsname
 	_ = unix.Uname(&system) // an unknown kernel counts as an old one
 	for _, v := range defaults(q.Provider, api, unix.ByteSliceToString(system.Release[:]), driverLoaded) {
@@ -49,8 +56,8 @@ func (q Query) publishDefaults(api version) {
 // tidyFilter respells FI_PROVIDER so that libfabric reads it as it was meant.
 // A stray space, or an empty value, would hide every provider.
 func tidyFilter(typed string) string {
-	list, exclude := strings.CutPrefix(strings.TrimSpace(typed), "^")
-	list = strings.Join(splitList(list), ",")
+	list, exclude := strings.CutPrefix(plain.Value(typed), "^")
+	list = strings.Join(plain.Names(list), ",")
 	switch {
 	case list == "":
 		return "^none"

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/weft/weft/internal/plain"
 )
 
 var errNoInterface = errors.New("no interface")
@@ -22,15 +24,17 @@ type offer struct {
 // variable is an environment variable, with its value.
 type variable struct{ name, value string }
 
+var ifaceVariables = []string{"FI_TCP_IFACE", "FI_NET_IFACE"}
+
 // ifaceVariable returns libfabric's own choice of interface. weft picks between
 // tcp and net by the library's version, so either's variable counts for both.
 func ifaceVariable(p provider) variable {
-	names := []string{"FI_TCP_IFACE", "FI_NET_IFACE"}
+	names := slices.Clone(ifaceVariables)
 	if p.core() == "net" {
 		slices.Reverse(names)
 	}
 	for _, name := range names {
-		if value := strings.TrimSpace(getenv(name)); value != "" {
+		if value := plain.Value(getenv(name)); value != "" {
 			return variable{name, value}
 		}
 	}

@@ -1,4 +1,5 @@
 // Package plain keeps text from peers, files and settings from acting as anything but text.
+// value.go reads a setting as people type or paste it.
 package plain
 
 import (

@@ -16,12 +16,14 @@ const quotes = "\"'`“”„‘’"
 // quotes and comments, but nccl.conf, Docker's --env-file and YAML pass them
 // on, and text from a web page or from Windows brings invisible characters.
 func Value(text string) string {
+	isPath := strings.Contains(text, "/")
 	text = strings.Map(func(r rune) rune {
 		switch {
 		case unicode.Is(unicode.Cf, r): // byte order marks, spaces of no width
 			return -1
-		case unicode.IsSpace(r):
+		case unicode.Is(unicode.Zs, r):
 			return ' '
+		case isPath: // a folder's name may really hold what follows
 		case r == '−' || unicode.Is(unicode.Pd, r):
 			return '-'
 		case '！' <= r && r <= '～': // ASCII in full width, from East Asian keyboards
@@ -34,4 +36,10 @@ func Value(text string) string {
 		return strings.TrimSpace(strings.TrimRight(inner, quotes))
 	}
 	return text
+}
+
+// Names splits a list at commas and spaces. It drops the quotes and brackets of
+// one that was written for Python or YAML.
+func Names(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",[]"+quotes, r) })
 }

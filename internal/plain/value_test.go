@@ -12,6 +12,7 @@ func TestValue(t *testing.T) {
 		"–1":                        "-1",
 		"ｅｔｈ０，ｅｔｈ１":                 "eth0,eth1",
 		"run #3":                    "run #3",
+		"/data/a–b":                 "/data/a–b",
 		"a#b":                       "a#b",
 		"'tis":                      "'tis",
 	} {

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func confFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "nccl.conf")
+	must(0, os.WriteFile(path, []byte(text), 0o600))
+	return "NCCL_CONF_FILE=" + path
+}
+
+func TestEveryCommandReadsNCCLConf(t *testing.T) {
+	conf := confFile(t, "# two rails\r\nWEFT_RAILS=\"lo,lo\"  # one device\r\nWEFT_PROTOCOL=rdma\r\nexport WEFT_PROGRESS=thread")
+	env := []string{conf, "WEFT_PROTOCOL=sendrecv"}
+	const ignored = "in nccl.conf, write WEFT_PROGRESS=value"
+	command(t, env, "devices --json", 0, `"rails":["lo","lo"]`, `"protocol":"sendrecv"`, ignored)
+	command(t, env, "env --json", 0, `"name":"WEFT_RAILS","value":"lo,lo"`, ignored)
+	command(t, env, "run -n 1 printenv WEFT_RAILS", 0, "lo,lo")
+	command(t, []string{confFile(t, "WEFT_PROTOCOL=pigeon")}, "bench", statusFailed, `WEFT_PROTOCOL="pigeon"`)
+}
+
+func TestUnusableNCCLConfIsNamed(t *testing.T) {
+	command(t, []string{confFile(t, "\xff\xfeW\x00E\x00")}, "env", 0, "save it as UTF-8")
+	command(t, []string{"NCCL_CONF_FILE=" + t.TempDir() + "/absent"}, "env", 0, "absent: no such file")
+}
+
+// libfabric reads these itself, and would find no provider or interface of such a name.
+func TestPastedValuesReachLibfabricClean(t *testing.T) {
+	command(t, []string{`FI_PROVIDER="tcp"`, "FI_TCP_IFACE='lo'\r", "FI_NET_IFACE=lo\u00a0"}, "devices --json", 0, `"name":"lo"`)
+}
