@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/rings"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/supervisor"
 )
 

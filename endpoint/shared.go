@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/fabric"
-	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/internal/transfer"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -36,13 +36,13 @@ type shared struct {
 	lastComplaint time.Time
 }
 
-func (s *shared) open(*rail) (err error) {
+func (s *shared) open(r *rail) (err error) {
 	// Rings are made as they are needed, when it is too late to choose the network.
 	if err := rings.Try(largeRing); err != nil {
 		return err
 	}
-	if s.frames, err = s.openPort(smallRing); err == nil {
-		s.data, err = s.openPort(largeRing)
+	if s.frames, err = s.openPort(smallRing, r.receive); err == nil {
+		s.data, err = s.openPort(largeRing, s.land)
 	}
 	return err
 }
@@ -64,7 +64,7 @@ func (s *shared) closeData() {
 
 func (s *shared) ReplaceData(int) (address string, err error) {
 	s.closeData()
-	s.data, err = s.openPort(largeRing)
+	s.data, err = s.openPort(largeRing, s.land)
 	return s.data.address(), err
 }
 
@@ -96,7 +96,7 @@ func (s *shared) SendPacket(_ int, _ wire.Port, to *wire.Route, packet []byte) e
 	return nil
 }
 
-func (s *shared) pollFrames() bool { return s.frames.Poll(s.rails[0].receive) }
+func (s *shared) pollFrames() bool { return s.frames.Poll() }
 
 func (s *shared) arm(fds []int) ([]int, progress.Rest) {
 	fd, idle := s.frames.Arm()

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/queue"
-	"github.com/weft/weft/internal/rings"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -21,20 +21,22 @@ const (
 
 // ringPort is a port, and a ring to each address that it sends to.
 type ringPort struct {
-	*rings.Port
+	*rings.Hub
 	complain func(error)
 	ringSize int // of its first rings
 	stamp    uint32
 	outboxes queue.Table[*outbox]
 }
 
-func (s *shared) openPort(ringSize int) (*ringPort, error) {
-	port, err := rings.Open(s.complain)
+func (s *shared) openPort(ringSize int, deliver func([]byte)) (*ringPort, error) {
+	port, err := rings.Listen(func(uint64) rings.Sink {
+		return func(record []byte) bool { deliver(record); return true }
+	}, s.complain)
 	if err != nil {
 		return nil, err
 	}
 	s.lastStamp++
-	return &ringPort{Port: port, complain: s.complain, ringSize: ringSize, stamp: s.lastStamp}, nil
+	return &ringPort{Hub: port, complain: s.complain, ringSize: ringSize, stamp: s.lastStamp}, nil
 }
 
 // complain names the cause of what a peer sees only as loss. The protocol tries again.
@@ -61,7 +63,7 @@ func (p *ringPort) resolve(route *wire.Route) (*outbox, error) {
 	if p.outboxes.Len() >= largeRings {
 		size = smallRing
 	}
-	w, err := p.Dial(route.Address, size)
+	w, err := p.Dial(route.Address, 0, size)
 	if err != nil {
 		p.complain(err)
 		return nil, err

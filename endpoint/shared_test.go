@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"testing"
 
-	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/internal/stats"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/progress"
 	"github.com/weft/weft/supervisor"
 )
@@ -21,10 +21,10 @@ func TestStrayChunkCompletesNoReceive(t *testing.T) {
 	in.post(progress.Recv, in.memory, in.region)
 	in.Engine().Poll()
 
-	port, err := rings.Open(r.ok)
+	port, err := rings.Listen(nil, r.ok)
 	r.ok(err)
 	defer port.Close()
-	w, err := port.Dial(domain().Rails[0].Data, mebibyte)
+	w, err := port.Dial(domain().Rails[0].Data, 0, mebibyte)
 	r.ok(err)
 	const header, length, last = 56, 20_000, 16
 	chunk := w.Reserve(header + length)

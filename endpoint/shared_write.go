@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/queue"
-	"github.com/weft/weft/internal/rings"
 	"github.com/weft/weft/internal/transfer"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -117,5 +117,5 @@ func (s *shared) pollData() (busy bool) {
 		busy = true
 	}
 	s.ended = s.ended[:0]
-	return s.data.Poll(s.land) || busy
+	return s.data.Poll() || busy
 }

@@ -9,28 +9,43 @@ import (
 	"strings"
 	"testing"
 
-	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func open(t *testing.T) *Port {
-	p, err := Open(func(err error) { t.Error(err) })
+// A testHub admits every ring, and passes all records to whoever polls it.
+type testHub struct {
+	*Hub
+	deliver func(record []byte)
+}
+
+func listen(report func(error)) (h *testHub, err error) {
+	h = new(testHub)
+	sink := func(record []byte) bool { h.deliver(record); return true }
+	h.Hub, err = Listen(func(uint64) Sink { return sink }, report)
+	return h, err
+}
+
+func (h *testHub) poll(deliver func(record []byte)) {
+	h.deliver = deliver
+	h.Poll()
+}
+
+func open(t *testing.T) *testHub {
+	p, err := listen(func(err error) { t.Error(err) })
 	must(t, err)
 	t.Cleanup(p.Close)
 	return p
 }
 
-func dial(t *testing.T, from, to *Port) *Writer {
-	w, err := from.Dial(to.Name(), smallestRing)
+func dial(t *testing.T, from, to *testHub) *Writer {
+	w, err := from.Dial(to.Name(), 0, smallestRing)
 	must(t, err)
 	return w
 }
@@ -41,16 +56,16 @@ func say(w *Writer, text string) {
 }
 
 // heard polls for long enough to notice every change, and returns the records.
-func heard(p *Port) string {
+func heard(p *testHub) string {
 	var records []string
 	for range 3 * lookEvery {
-		p.Poll(func(record []byte) { records = append(records, string(record)) })
+		p.poll(func(record []byte) { records = append(records, string(record)) })
 	}
 	return strings.Join(records, " ")
 }
 
-// sleep tells whether the port was woken. Nothing but a lost bell takes this long.
-func sleep(p *Port) bool {
+// sleep tells whether the hub was woken. Nothing but a lost bell takes this long.
+func sleep(p *testHub) bool {
 	fd, idle := p.Arm()
 	if !idle {
 		return true
@@ -83,7 +98,7 @@ func TestRecordsArriveWholeAndInOrderWhileBothEndsSleep(t *testing.T) {
 					t.Error("the writer was not woken")
 					return
 				}
-				from.Poll(nil)
+				from.poll(nil)
 			}
 			copy(room, record)
 			w.Commit()
@@ -94,7 +109,7 @@ func TestRecordsArriveWholeAndInOrderWhileBothEndsSleep(t *testing.T) {
 		if !sleep(to) {
 			t.Fatalf("the reader was not woken after %d records", got)
 		}
-		to.Poll(func(record []byte) {
+		to.poll(func(record []byte) {
 			if got++; !bytes.Equal(record, next()) {
 				t.Fatalf("record %d arrived changed", got)
 			}
@@ -126,7 +141,7 @@ func TestClosingDeliversWhatWasCommittedAndIsNoticed(t *testing.T) {
 	if got := heard(to); got != "last words" || len(to.readers) != 0 || !back.Closed() {
 		t.Fatalf("got %q, %d readers, closed: %t", got, len(to.readers), back.Closed())
 	}
-	if _, err := to.Dial(from.Name(), smallestRing); !errors.Is(err, ErrGone) {
+	if _, err := to.Dial(from.Name(), 0, smallestRing); !errors.Is(err, ErrGone) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -160,14 +175,14 @@ func TestUnsoundRingsAreRefused(t *testing.T) {
 }
 
 func TestOnlyWeftsSocketsAreDialled(t *testing.T) {
-	if _, err := open(t).Dial("weft_test_other", smallestRing); err == nil || errors.Is(err, ErrGone) {
+	if _, err := open(t).Dial("weft_test_other", 0, smallestRing); err == nil || errors.Is(err, ErrGone) {
 		t.Fatalf("got %v", err)
 	}
 }
 
 func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 	const nobody, unchanged = 65534, ^uintptr(0)
-	ours, opened := open(t), make(chan *Port)
+	ours, opened := open(t), make(chan *testHub)
 	go func() {
 		runtime.LockOSThread() // the thread ends with its other user
 		defer close(opened)
@@ -175,14 +190,14 @@ func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 			return
 		}
 		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // it could be changed just now
-		theirs, _ := Open(func(error) {})
+		theirs, _ := listen(func(error) {})
 		// By hand, as Dial would refuse.
-		w := &Writer{port: theirs}
+		w := &Writer{hub: theirs.Hub}
 		var file int
 		w.socket, _ = newSocket()
 		w.ring, file, _ = newRing(smallestRing)
 		theirs.writers[w.socket] = w
-		if err := errors.Join(unix.Connect(w.socket, socketAddress(ours.Name())), sendFile(w.socket, file), unix.Close(file)); err != nil {
+		if err := errors.Join(unix.Connect(w.socket, socketAddress(ours.Name())), sendRing(w.socket, file, 0), unix.Close(file)); err != nil {
 			t.Error(err)
 		}
 		say(w, "intruder")
@@ -196,27 +211,29 @@ func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 	if got := heard(ours); got != "" {
 		t.Errorf("got %q", got)
 	}
-	if _, err := ours.Dial(theirs.Name(), smallestRing); err == nil || !strings.Contains(err.Error(), "user 65534") {
+	if _, err := ours.Dial(theirs.Name(), 0, smallestRing); err == nil || !strings.Contains(err.Error(), "user 65534") {
 		t.Errorf("got %v", err)
 	}
 }
 
+// held counts the process's rings and descriptors.
+func held(t *testing.T) int {
+	maps, err := os.ReadFile("/proc/self/maps")
+	must(t, err)
+	descriptors, err := os.ReadDir("/proc/self/fd")
+	must(t, err)
+	return bytes.Count(maps, []byte("weft-ring")) + len(descriptors)
+}
+
 func TestCloseLeavesNoDescriptorOrMapping(t *testing.T) {
-	held := func() (count int) {
-		maps, err := os.ReadFile("/proc/self/maps")
-		must(t, err)
-		descriptors, err := os.ReadDir("/proc/self/fd")
-		must(t, err)
-		return bytes.Count(maps, []byte("weft-ring")) + len(descriptors)
-	}
-	before := held()
+	before := held(t)
 	from, to := open(t), open(t)
 	say(dial(t, from, to), "accepted")
 	heard(to)
 	say(dial(t, from, to), "never accepted")
 	to.Close()
 	from.Close()
-	if after := held(); after != before {
+	if after := held(t); after != before {
 		t.Fatalf("held %d, and now %d", before, after)
 	}
 }

@@ -11,19 +11,26 @@ import (
 // ErrGone means that the other end has closed.
 var ErrGone = errors.New("its shared memory is closed")
 
+// errRefused means that the whole hub has closed, which only its process's end or
+// its transport's can cause. A hub that is merely busy makes a dial wait.
+var errRefused = fmt.Errorf("%w: %w", ErrGone, unix.ECONNREFUSED)
+
 // A Writer is the sending end of one ring.
 type Writer struct {
 	ring
-	port     *Port
+	hub      *Hub
 	socket   int
 	limit    uint64 // the position up to which the ring is known to have room
 	wanted   uint64 // the position that a refused record needs room up to; 0: none
 	reserved uint64 // the length of the record that is being written
+	final    uint64 // what had been consumed when the ring was closed
+
+	hungUp func() // if set, the hub's Poll calls it on finding that the reader has closed
 }
 
-// Dial makes a ring of size bytes, a power of two, to the port with a name. It
+// Dial makes a ring of size bytes, a power of two, to the hub with a name. It
 // can be written to at once.
-func (p *Port) Dial(name string, size int) (*Writer, error) {
+func (h *Hub) Dial(name string, token uint64, size int) (*Writer, error) {
 	if !strings.HasPrefix(name, namePrefix) {
 		return nil, fmt.Errorf("%.40q is not an address in shared memory", name)
 	}
@@ -31,26 +38,29 @@ func (p *Port) Dial(name string, size int) (*Writer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dial shared memory: %w", err)
 	}
-	w := &Writer{port: p, socket: socket, limit: uint64(size)}
-	p.writers[socket] = w
-	if err = w.connect(name, size); err == nil {
+	w := &Writer{hub: h, socket: socket, limit: uint64(size)}
+	h.writers[socket] = w
+	if err = w.connect(name, token, size); err == nil {
 		return w, nil
 	}
 	w.Close()
-	if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) {
+	switch {
+	case errors.Is(err, unix.ECONNREFUSED):
+		return nil, errRefused
+	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
 		return nil, ErrGone
 	}
 	return nil, fmt.Errorf("dial shared memory: %w", err)
 }
 
-func (w *Writer) connect(name string, size int) (err error) {
+func (w *Writer) connect(name string, token uint64, size int) (err error) {
 	if err := unix.Connect(w.socket, socketAddress(name)); err != nil {
 		return err
 	}
 	if err := checkUser(w.socket); err != nil {
 		return err
 	}
-	if err := w.port.watch(w.socket, unix.EPOLLIN); err != nil {
+	if err := w.hub.watch(w.socket, unix.EPOLLIN); err != nil {
 		return err
 	}
 	var file int
@@ -58,7 +68,7 @@ func (w *Writer) connect(name string, size int) (err error) {
 		return err
 	}
 	defer unix.Close(file)
-	return sendFile(w.socket, file)
+	return sendRing(w.socket, file, token)
 }
 
 // Reserve returns room for a record, or nil if the ring is full. A record has at
@@ -88,6 +98,20 @@ func (w *Writer) Commit() {
 	}
 }
 
+// delivered returns the position up to which the reader has taken the records.
+func (w *Writer) delivered() uint64 {
+	if w.Closed() {
+		return w.final
+	}
+	return w.consumed.Load()
+}
+
+// await asks for a bell when the reader next takes a record, and tells whether it has yet to reach a position.
+func (w *Writer) await(position uint64) (idle bool) {
+	w.writerAsleep.Store(true)
+	return w.delivered() < position
+}
+
 // arm asks for a bell if a record was refused, and tells whether it still would be.
 func (w *Writer) arm() (idle bool) {
 	if w.wanted == 0 {
@@ -104,7 +128,7 @@ func (w *Writer) arm() (idle bool) {
 // Waiting tells whether the ring has refused a record, and is not known to have room for it yet.
 func (w *Writer) Waiting() bool { return w.wanted != 0 && !w.Closed() }
 
-// Closed tells whether either end has closed the ring. The port's Poll notices the reader's doing so.
+// Closed tells whether either end has closed the ring. The hub's Poll notices the reader's doing so.
 func (w *Writer) Closed() bool { return w.socket < 0 }
 
 // Close closes the ring. What has been committed can still be read.
@@ -112,8 +136,11 @@ func (w *Writer) Close() {
 	if w.Closed() {
 		return
 	}
-	delete(w.port.writers, w.socket)
-	w.port.hangUp(w.socket)
+	delete(w.hub.writers, w.socket)
+	w.hub.hangUp(w.socket)
+	if w.mapping != nil {
+		w.final = w.consumed.Load()
+	}
 	w.unmap()
 	w.socket = -1
 }

@@ -1,6 +1,7 @@
 package rings
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -10,9 +11,9 @@ import (
 )
 
 // layout numbers the format of a ring. Processes that differ in it have different identities.
-const layout = 1
+const layout = 2
 
-// Identity is equal for two processes only if they can reach each other's ports,
+// Identity is equal for two processes only if they can reach each other's hubs,
 // and empty if that cannot be told. A host name is no guide: two pods on one
 // host each have a network namespace, and so abstract sockets, of their own.
 func Identity() string {
@@ -46,19 +47,25 @@ func checkUser(socket int) error {
 	return err
 }
 
-// A connection's first byte carries the ring's file. Each later one, either way, is a bell.
+// A connection starts with a token, which carries the ring's file. Each later byte, either way, is a bell.
+const tokenSize = 8
+
 var oneByte = []byte{0}
 
-func sendFile(socket, file int) error {
-	return unix.Sendmsg(socket, oneByte, unix.UnixRights(file), nil, unix.MSG_NOSIGNAL)
+func sendRing(socket, file int, token uint64) error {
+	err := unix.Sendmsg(socket, binary.NativeEndian.AppendUint64(nil, token), unix.UnixRights(file), nil, unix.MSG_NOSIGNAL)
+	if errors.Is(err, unix.ETOOMANYREFS) {
+		return unix.EMFILE // files on their way count against the same limit
+	}
+	return err
 }
 
 // receiveRing returns unix.EAGAIN if the writer has yet to send it, and ErrGone if it never will.
-func receiveRing(socket int) (ring, error) {
-	control := make([]byte, unix.CmsgSpace(4))
-	_, length, flags, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+func receiveRing(socket int) (r ring, token uint64, err error) {
+	start, control := make([]byte, tokenSize), make([]byte, unix.CmsgSpace(4))
+	got, length, flags, _, err := unix.Recvmsg(socket, start, control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
-		return ring{}, err
+		return r, 0, err
 	}
 	var files []int
 	if messages, _ := unix.ParseSocketControlMessage(control[:length]); len(messages) == 1 {
@@ -68,12 +75,13 @@ func receiveRing(socket int) (ring, error) {
 		defer unix.Close(file)
 	}
 	switch {
-	case len(files) == 1:
-		return mapRing(files[0])
+	case len(files) == 1 && got == tokenSize:
+		r, err = mapRing(files[0])
+		return r, binary.NativeEndian.Uint64(start), err
 	case len(files) == 0 && flags&unix.MSG_CTRUNC != 0:
-		return ring{}, unix.EMFILE // the kernel drops a file that it has no number for
+		return r, 0, unix.EMFILE // the kernel drops a file that it has no number for
 	}
-	return ring{}, ErrGone
+	return r, 0, ErrGone
 }
 
 // ringBell cannot usefully fail: a full socket has a bell in it, and a broken one no listener.

@@ -1,0 +1,259 @@
+package rings
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	namePrefix = "weft-"
+	// lookEvery is how many polls pass between two system calls, which find new and departed peers.
+	lookEvery = 256
+)
+
+// A Sink takes a ring's records in order. A record is valid during the call. If
+// the sink declines one, that stays unconsumed and the ring is closed.
+type Sink func(record []byte) (taken bool)
+
+// A Hub receives from every writer that has dialled it, and dials others.
+type Hub struct {
+	name     string
+	listener int
+	epoll    int
+	admit    func(token uint64) Sink
+	report   func(error)
+
+	readers   map[int]*reader // by socket
+	writers   map[int]*Writer
+	polled    []*reader // those that have their ring
+	reading   *reader   // the one whose sink is running
+	untilLook int
+	knocked   bool // the listener may have a connection to accept
+	events    [64]unix.EpollEvent
+}
+
+// A reader is the receiving end of one ring.
+type reader struct {
+	ring
+	socket int
+	token  uint64 // that its writer named
+	sink   Sink
+
+	ended   bool // its writer has gone, so it is dropped once its ring is empty
+	evicted bool // by its own sink, so it is dropped when that returns
+}
+
+// Listen returns a hub with a random name. Poll calls admit with the token of each
+// new ring, and closes the ring if it gets no sink. It calls report each time that
+// it cannot take a ring, which the writer cannot tell from a departure.
+func Listen(admit func(token uint64) Sink, report func(error)) (*Hub, error) {
+	h := &Hub{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, admit: admit, report: report,
+		readers: map[int]*reader{}, writers: map[int]*Writer{}}
+	if err := h.listen(); err != nil {
+		h.Close()
+		return nil, fmt.Errorf("listen for shared memory: %w", err)
+	}
+	return h, nil
+}
+
+func (h *Hub) listen() (err error) {
+	if h.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return err
+	}
+	if h.listener, err = newSocket(); err != nil {
+		return err
+	}
+	if err := unix.Bind(h.listener, socketAddress(h.name)); err != nil {
+		return err
+	}
+	if err := unix.Listen(h.listener, unix.SOMAXCONN); err != nil {
+		return err
+	}
+	// By edge, or a process with no descriptor to spare could never sleep.
+	return h.watch(h.listener, unix.EPOLLIN|unix.EPOLLET)
+}
+
+func (h *Hub) watch(socket int, events uint32) error {
+	return unix.EpollCtl(h.epoll, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: events, Fd: int32(socket)})
+}
+
+// hangUp leaves nothing to the close, as a forked child may have a copy of the socket.
+func (h *Hub) hangUp(socket int) {
+	_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, socket, nil)
+	_ = unix.Shutdown(socket, unix.SHUT_RDWR)
+	_ = unix.Close(socket)
+}
+
+// Name returns what peers dial.
+func (h *Hub) Name() string { return h.name }
+
+// Poll gives the sinks the records that have arrived, and tells whether there were
+// any. A sink may dial, write and evict, but not close the hub.
+func (h *Hub) Poll() (busy bool) {
+	if h.untilLook--; h.untilLook < 0 {
+		h.look()
+	}
+	// A sink that evicts shortens the list. Going backwards then misses no ring.
+	for i := len(h.polled) - 1; i >= 0; i = min(i, len(h.polled)) - 1 {
+		r := h.polled[i]
+		if r.empty() {
+			if r.ended {
+				h.drop(r)
+			}
+			continue
+		}
+		busy, h.reading = true, r
+		sound := r.read()
+		if h.reading = nil; !sound {
+			h.drop(r)
+		}
+	}
+	return busy
+}
+
+// read tells whether the ring is to stay open. It stops after one lap, so that a
+// fast writer does not keep the others waiting.
+func (r *reader) read() bool {
+	for limit := r.position + r.size(); r.position < limit && !r.evicted; {
+		record, err := r.peek()
+		if record == nil {
+			return err == nil
+		}
+		if !r.sink(record) {
+			return false
+		}
+		r.consume(record)
+		if r.writerAsleep.Load() && r.writerAsleep.Swap(false) {
+			ringBell(r.socket)
+		}
+	}
+	return !r.evicted
+}
+
+// evict closes the rings that named a token. Their sinks get nothing more.
+func (h *Hub) evict(token uint64) {
+	for _, r := range h.readers {
+		switch {
+		case r.mapping == nil || r.token != token:
+		case r == h.reading:
+			r.evicted = true
+		default:
+			h.drop(r)
+		}
+	}
+}
+
+// lookSoon makes the next poll look for new and departed peers.
+func (h *Hub) lookSoon() { h.untilLook = 0 }
+
+func (h *Hub) look() {
+	h.untilLook = lookEvery
+	count, _ := unix.EpollWait(h.epoll, h.events[:], 0) // if interrupted, the next look will do
+	for _, event := range h.events[:max(count, 0)] {
+		socket := int(event.Fd)
+		switch r, w := h.readers[socket], h.writers[socket]; {
+		case r != nil && r.mapping == nil:
+			h.attach(r)
+		case r != nil:
+			r.ended = !clearBells(socket)
+		case w == nil:
+			h.knocked = true
+		case !clearBells(socket):
+			if w.Close(); w.hungUp != nil {
+				w.hungUp()
+			}
+		}
+	}
+	// Whoever comes after a full backlog has knocked again.
+	for range unix.SOMAXCONN {
+		if !h.knocked || !h.accept() {
+			return
+		}
+	}
+}
+
+// accept tells whether it is worth calling again at once.
+func (h *Hub) accept() bool {
+	socket, _, err := unix.Accept4(h.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	if err != nil {
+		if h.knocked = !errors.Is(err, unix.EAGAIN); h.knocked {
+			h.report(fmt.Errorf("accept a ring: %w", err))
+		}
+		return false
+	}
+	if checkUser(socket) != nil {
+		h.hangUp(socket)
+		return true
+	}
+	if err := h.watch(socket, unix.EPOLLIN); err != nil {
+		h.report(fmt.Errorf("accept a ring: %w", err))
+		h.hangUp(socket)
+		return true
+	}
+	r := &reader{socket: socket}
+	h.readers[socket] = r
+	h.attach(r)
+	return true
+}
+
+func (h *Hub) attach(r *reader) {
+	var err error
+	switch r.ring, r.token, err = receiveRing(r.socket); {
+	case err == nil:
+		if r.sink = h.admit(r.token); r.sink == nil {
+			h.drop(r)
+			return
+		}
+		h.polled = append(h.polled, r)
+	case errors.Is(err, ErrGone):
+		h.drop(r)
+	case !errors.Is(err, unix.EAGAIN):
+		h.report(fmt.Errorf("accept a ring: %w", err))
+		h.drop(r)
+	}
+}
+
+func (h *Hub) drop(r *reader) {
+	if i := slices.Index(h.polled, r); i >= 0 {
+		h.polled = slices.Delete(h.polled, i, i+1)
+	}
+	delete(h.readers, r.socket)
+	h.hangUp(r.socket)
+	r.unmap()
+}
+
+// Arm prepares to sleep, and returns a descriptor that becomes readable when a
+// record arrives or a full ring has room. If either is so already, it is not idle.
+func (h *Hub) Arm() (fd int, idle bool) {
+	h.untilLook, idle = 0, true
+	for _, r := range h.polled {
+		r.readerAsleep.Store(true)
+		idle = idle && r.empty()
+	}
+	for _, w := range h.writers {
+		idle = w.arm() && idle
+	}
+	return h.epoll, idle
+}
+
+// Close closes the hub and its writers. What they have written can still be read.
+func (h *Hub) Close() {
+	h.polled = nil
+	for _, r := range h.readers {
+		h.drop(r)
+	}
+	for _, w := range h.writers {
+		w.Close()
+	}
+	if h.listener >= 0 {
+		h.hangUp(h.listener)
+	}
+	if h.epoll >= 0 {
+		_ = unix.Close(h.epoll)
+	}
+	h.listener, h.epoll = -1, -1
+}
