@@ -92,7 +92,7 @@ struct completion_ring {
 struct command {
   enum { HELLO, CREATE_CQ, DESTROY_CQ, CREATE_QP, START_QP, DESTROY_QP, REGISTER, DEREGISTER, CREATE_AH, DESTROY_AH } verb;
   uint32_t host, nic, pd, send_cq, receive_cq, access, qkey, rnr_retry;
-  bool unsolicited_writes;
+  bool unsolicited_writes, low_latency;
   uint64_t address, length;
   struct gid gid;
   uint32_t handle, serial;
@@ -118,7 +118,7 @@ struct link {
 
 struct counts {
   _Atomic uint64_t operations[OP_READ + 1], statuses[STATUSES];
-  _Atomic uint64_t refusals, overruns, faults, queue_pairs, deepest_cq;
+  _Atomic uint64_t refusals, overruns, faults, queue_pairs, low_latency, deepest_cq;
 };
 
 struct registers {

@@ -74,6 +74,7 @@ static int create_qp(struct client *client, struct command *command, struct desc
       .send_cq = client->cqs[command->send_cq],
       .receive_cq = client->cqs[command->receive_cq],
   };
+  registers->counts.low_latency += command->low_latency;
   qp->works = malloc(qp->sends->ring.size * sizeof *qp->works);
   command->handle = number;
   command->serial = qp->serial;

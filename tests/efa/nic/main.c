@@ -36,9 +36,9 @@ static void print_counts(void) {
   const struct counts *c = &registers->counts;
   printf("{\"sends\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"reads\": %" PRIu64 ", \"refusals\": %" PRIu64
          ", \"overruns\": %" PRIu64 ", \"faults\": %" PRIu64 ", \"queuePairs\": %" PRIu64 ", \"deepestCQ\": %" PRIu64
-         ", \"errors\": {",
+         ", \"lowLatency\": %" PRIu64 ", \"errors\": {",
          c->operations[OP_SEND], c->operations[OP_WRITE], c->operations[OP_READ], c->refusals, c->overruns, c->faults,
-         c->queue_pairs, c->deepest_cq);
+         c->queue_pairs, c->deepest_cq, c->low_latency);
   const char *separator = "";
   for (int status = STATUS_OK + 1; status < STATUSES; status++) {
     if (!c->statuses[status]) continue;

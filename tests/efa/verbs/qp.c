@@ -128,6 +128,7 @@ struct ibv_qp *efadv_create_qp_ex(struct ibv_context *context, struct ibv_qp_ini
       .send_cq = attributes->send_cq->handle,
       .receive_cq = attributes->recv_cq->handle,
       .unsolicited_writes = efa_attributes->flags & EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV,
+      .low_latency = efa_attributes->sl != 0,
   };
   ask(&command, passed);
   close(passed.fds[0]);
