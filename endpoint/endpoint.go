@@ -237,7 +237,7 @@ func (e *Endpoint) maxPacket() int {
 	if e.config.NICs[0].Provider == "shm" {
 		return min(wire.MaxPacket, e.traits.InjectSize)
 	}
-	return int(min(wire.MaxPacket, e.traits.MaxMessage))
+	return int(min(wire.MaxPacket, e.traits.MaxFrame))
 }
 
 func random() uint64 {

@@ -17,7 +17,7 @@ const sharedProvider = "memory"
 // SharedMemory describes the rings as a NIC with native writes, which libfabric does not know.
 func SharedMemory() *fabric.NIC {
 	return &fabric.NIC{Name: sharedProvider, Provider: sharedProvider, Speed: 100e9,
-		Traits: fabric.Traits{Write: true, CQDataSize: 8, TxDepth: maxDataDepth, MaxMessage: wire.MaxPacket, MaxWrite: transfer.MaxPiece}}
+		Traits: fabric.Traits{Write: true, CQDataSize: 8, TxDepth: maxDataDepth, MaxFrame: wire.MaxPacket, MaxWrite: transfer.MaxPiece}}
 }
 
 // OverSharedMemory tells whether the endpoint needs nothing of libfabric.

@@ -75,7 +75,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
 		if m.driver, noDriver = gpu.Load(); noDriver == nil {
-			query.DeviceMemory, query.Iface = true, m.driver.Iface()
+			query.DeviceMemory, query.Iface, query.GPU = true, m.driver.Iface(), m.driver
 		}
 	}
 	found, err := fabric.Discover(query)

@@ -19,6 +19,9 @@ import (
 // maxName is the longest name that libfabric gives an endpoint.
 const maxName = 256
 
+// An EFA endpoint's name is its NIC's GID, then 2 bytes that number its queue pair, then a random key.
+const efaQueuePairAt = 16
+
 // FormatAddress renders an endpoint's name for people. Any bytes are safe to pass.
 func (n *NIC) FormatAddress(name []byte) string {
 	name = name[:min(len(name), maxName)]
@@ -29,8 +32,8 @@ func (n *NIC) FormatAddress(name []byte) string {
 		quoted := strconv.QuoteToASCII(string(bytes.TrimRight(name, "\x00")))
 		return quoted[1 : len(quoted)-1]
 	}
-	if n.format == C.FI_ADDR_EFA && len(name) >= 18 {
-		return fmt.Sprintf("[%s]:%d", netip.AddrFrom16([16]byte(name)), binary.NativeEndian.Uint16(name[16:])) // GID and queue pair
+	if n.format == C.FI_ADDR_EFA && len(name) >= efaQueuePairAt+2 {
+		return fmt.Sprintf("[%s]:%d", netip.AddrFrom16([16]byte(name)), binary.NativeEndian.Uint16(name[efaQueuePairAt:]))
 	}
 	return "0x" + hex.EncodeToString(name)
 }
@@ -82,7 +85,8 @@ type AV struct {
 	nic      *NIC
 	fid      *C.struct_fid_av
 	nameSize int
-	shm      *shmEndpoint // under shm, its endpoint's; it decides when libfabric is called
+	shm      *shmEndpoint    // under shm, its endpoint's; it decides when libfabric is called
+	kept     map[Addr][]byte // under EFA, every name that was inserted; see Remove
 }
 
 // OpenAV opens an empty address vector.
@@ -96,6 +100,9 @@ func (d *Domain) OpenAV() (*AV, error) {
 		return nil, d.nic.failed("open address vector", err)
 	}
 	a := &AV{nic: d.nic, fid: fid, nameSize: int(d.nic.info.src_addrlen)}
+	if d.nic.isEFA() {
+		a.kept = make(map[Addr][]byte)
+	}
 	a.entry.enter(KindAV, d.nic.Name, &d.entry)
 	return a, nil
 }
@@ -116,6 +123,9 @@ func (a *AV) Insert(name []byte) (addr Addr, err error) {
 	if err != nil {
 		return 0, a.nic.failed("insert address "+a.nic.FormatAddress(name), err)
 	}
+	if a.kept != nil {
+		a.kept[addr] = bytes.Clone(name)
+	}
 	return addr, nil
 }
 
@@ -131,10 +141,14 @@ func (a *AV) insert(name []byte) (Addr, error) {
 }
 
 // Remove forgets an address. Nothing may be in flight to it, or posted to it afterwards.
+//
+// On EFA the entry stays until the AV closes, and a later Insert finds it. It
+// holds the numbers of the messages so far, which the peer goes on from, and the
+// NIC accepts writes only from a peer that has one.
 func (a *AV) Remove(addr Addr) error {
 	err := a.entry.usable()
 	switch {
-	case err != nil:
+	case err != nil, a.kept != nil:
 	case a.shm != nil:
 		a.shm.remove(addr)
 	default:

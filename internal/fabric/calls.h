@@ -53,6 +53,16 @@ static inline ssize_t weft_read(uintptr_t ep, uintptr_t context, uintptr_t buf, 
 	return fi_read((struct fid_ep *)ep, (void *)buf, len, (void *)desc, from, remote, key, (void *)context);
 }
 
+static inline void weft_cancel(uintptr_t ep, uintptr_t context) {
+	fi_cancel(&((struct fid_ep *)ep)->fid, (void *)context);
+}
+
+// weft_discard drops one tagged message that has met no receive, if there is one.
+static inline void weft_discard(uintptr_t ep, uintptr_t context) {
+	struct fi_msg_tagged any = {.addr = FI_ADDR_UNSPEC, .ignore = UINT64_MAX, .context = (void *)context};
+	fi_trecvmsg((struct fid_ep *)ep, &any, FI_PEEK | FI_DISCARD);
+}
+
 enum { WEFT_CQ_BATCH = 64 };
 
 struct weft_cq_batch {
@@ -71,6 +81,17 @@ static inline ssize_t weft_cq_read(uintptr_t queue, struct weft_cq_batch *batch)
 	batch->failure = (struct weft_cq_err_entry){0};
 	n = fi_cq_readerr(cq, (struct fi_cq_err_entry *)&batch->failure, 0);
 	return n > 0 ? -FI_EAVAIL : n;
+}
+
+struct weft_eq_failure {
+	bool found;
+	int err, prov_errno;
+};
+
+static inline struct weft_eq_failure weft_eq_failure(struct fid_eq *eq) {
+	struct fi_eq_err_entry entry = {0};
+	bool found = fi_eq_readerr(eq, &entry, 0) > 0;
+	return (struct weft_eq_failure){found, entry.err, entry.prov_errno};
 }
 
 static inline int weft_trywait(uintptr_t fabric, uintptr_t cq) {

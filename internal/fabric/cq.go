@@ -15,6 +15,7 @@ type Completion struct {
 	Len    int    // bytes received; not to be trusted for anything but a receive
 	Data   uint64 // what the peer's write carried
 	Err    Errno  // 0: none
+	Detail int32  // the provider's own number for Err; see NIC.EndpointGone
 }
 
 // CQ is the completion queue of one endpoint.
@@ -95,14 +96,22 @@ func (c *CQ) Read() ([]Completion, error) {
 	if c.endpoint == nil {
 		return nil, nil
 	}
+	done, err := c.read()
+	if err == nil && c.domain.nic.Traits.Mediated {
+		return c.endpoint.mediate(done)
+	}
+	return done, err
+}
+
+func (c *CQ) read() ([]Completion, error) {
 	n := C.weft_cq_read(C.uintptr_t(uintptr(unsafe.Pointer(c.fid))), &c.batch)
 	switch {
 	case n == -C.FI_EAGAIN:
-		return nil, nil
+		return c.completions[:0], nil
 	case n == -C.FI_EAVAIL:
 		failure := &c.batch.failure
 		c.completions[0] = c.completion(failure.op_context, failure.flags, failure.len, failure.data)
-		c.completions[0].Err = failureErrno(failure.err)
+		c.completions[0].Err, c.completions[0].Detail = failureErrno(failure.err), int32(failure.prov_errno)
 		return c.completions[:1], nil
 	case n < 0:
 		return nil, Errno(-n)

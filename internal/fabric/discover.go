@@ -36,6 +36,7 @@ type Query struct {
 
 	DeviceMemory bool  // prefer a configuration with FI_HMEM
 	Iface        Iface // whose device memory that is; CUDA unless it says ROCm
+	GPU          GPU   // its driver, if regions are to be registered on any thread
 
 	// The rest chooses among TCP's interfaces. FI_TCP_IFACE and FI_NET_IFACE
 	// go before Named, which goes before Interfaces, and that before Exclude.
@@ -135,7 +136,7 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 		if err != nil {
 			return nil, err
 		}
-		if p.core() == "efa" {
+		if nics[0].isEFA() {
 			if err := probeEFA(nics); err != nil {
 				free(nics...)
 				return nil, err

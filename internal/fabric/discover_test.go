@@ -158,14 +158,15 @@ func TestDefaults(t *testing.T) {
 		kernel, drivers string
 		want            string
 	}{
-		{"", v1_18, "6.1.0-18-amd64", "ib_uverbs cxi_user", ""},
+		{"", v1_18, "6.1.0-18-amd64", "ib_uverbs cxi_user", "FI_CXI_DISABLE_NON_INJECT_MSG_IDC FI_EFA_INTER_MIN_READ_MESSAGE_SIZE"},
 		{"efa", v2_6, "5.10.0", "ib_uverbs efa", "RDMAV_FORK_SAFE FI_EFA_FORK_SAFE"},
 		{"cxi", v2_6, "5.3.18", "cxi_user", "CXI_FORK_SAFE CXI_FORK_SAFE_HP"},
 		{"efa", v1_15, "5.13.0", "efa", "FI_EFA_USE_DEVICE_RDMA FI_EFA_ENABLE_SHM_TRANSFER"},
 		{"", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
 		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE FI_OFI_RXM_ENABLE_PASSTHRU"},
 		{"shm", v2_6, "6.1.0", "", "FI_SHM_DISABLE_CMA"},
-		{"^shm", v1_18, "6.1.0", "", ""},
+		{"^shm,efa", v1_18, "6.1.0", "", ""},
+		{"efa", v2_5, "6.1.0", "efa", ""},
 	} {
 		var names []string
 		for _, v := range defaults(c.provider, c.api, c.kernel, func(d string) bool { return slices.Contains(strings.Fields(c.drivers), d) }) {

@@ -27,6 +27,8 @@ type EndpointOptions struct {
 	Role         Role
 	Ops          int  // how many operations can be outstanding; each is posted with an index below this
 	DeviceMemory bool // fail unless the endpoint can safely move GPU memory
+
+	spare bool // see detour
 }
 
 // Endpoint is an enabled reliable-datagram endpoint.
@@ -34,23 +36,35 @@ type Endpoint struct {
 	entry entry
 	nic   *NIC
 	cq    *CQ
-	fid   *C.struct_fid_ep // nil once closed
+	fid   *C.struct_fid_ep  // nil once closed
+	info  *C.struct_fi_info // from which it was opened
 
 	contexts   unsafe.Pointer // one fi_context2 for each operation, in C memory
 	ops        uint
 	name       []byte
 	ordered128 bool
 	shm        *shmEndpoint // nil on other providers
+
+	// These are for EFA, and each is nil where it is not needed.
+	events  *C.struct_fid_eq
+	detour  *detour
+	fetches *fetches
+	reads   uint // of the CQ
 }
 
 // OpenEndpoint opens, binds and enables an endpoint. The AV and the CQ serve it
 // alone, and no other after it.
 func (d *Domain) OpenEndpoint(av *AV, cq *CQ, o EndpointOptions) (*Endpoint, error) {
-	e := &Endpoint{nic: d.nic, cq: cq}
-	if err := e.open(d, av, o); err != nil {
-		return nil, d.nic.failed("open endpoint", errors.Join(err, e.Close()))
+	for try := 1; ; try++ {
+		e := &Endpoint{nic: d.nic, cq: cq}
+		err := e.open(d, av, o)
+		if err == nil {
+			return e, nil
+		}
+		if closeErr := e.Close(); closeErr != nil || !d.nic.choosesPID(o) || !pidInUse(err) || try == pidTries {
+			return nil, d.nic.failed("open endpoint", errors.Join(err, closeErr))
+		}
 	}
-	return e, nil
 }
 
 func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
@@ -60,7 +74,7 @@ func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
 	if e.cq.used {
 		return errors.New("the completion queue has served another endpoint")
 	}
-	if err := e.create(d, av); err != nil {
+	if err := e.create(d, av, o); err != nil {
 		return err
 	}
 	if err := e.configure(o); err != nil {
@@ -75,6 +89,9 @@ func (e *Endpoint) open(d *Domain, av *AV, o EndpointOptions) error {
 	e.ops = uint(o.Ops)
 	av.nameSize, av.shm = len(e.name), e.shm
 	e.cq.endpoint, e.cq.used = e, true
+	if e.nic.Traits.Mediated {
+		return e.startMediating(av, o)
+	}
 	return nil
 }
 
@@ -93,14 +110,19 @@ func (t Traits) allow(o EndpointOptions) error {
 }
 
 // create opens and binds the endpoint. After an error it still needs its Close.
-func (e *Endpoint) create(d *Domain, av *AV) error {
-	var fid *C.struct_fid_ep
-	var status C.int
-	keepingSignals(func() { status = C.fi_endpoint(d.fid, e.nic.info, &fid, nil) })
-	if err := check("fi_endpoint", status); err != nil {
+func (e *Endpoint) create(d *Domain, av *AV, o EndpointOptions) error {
+	info, err := e.nic.describe(o)
+	if err != nil {
 		return err
 	}
-	e.fid = fid
+	var fid *C.struct_fid_ep
+	var status C.int
+	keepingSignals(func() { status = C.fi_endpoint(d.fid, info, &fid, nil) })
+	if err := check("fi_endpoint", status); err != nil {
+		C.fi_freeinfo(info)
+		return err
+	}
+	e.fid, e.info = fid, info
 	e.entry.enter(KindEndpoint, e.nic.Name, &av.entry, &e.cq.entry)
 
 	// 1.17 crashes on closing an endpoint that has no AV. So the AV comes first,
@@ -148,13 +170,18 @@ func (e *Endpoint) Ordered128() bool { return e.ordered128 }
 // Close closes the endpoint, which takes back every buffer that was posted to
 // it, without completions.
 //
+// On the efa fabric before libfabric 2.5 it waits for what the NIC has in flight,
+// which on a cut link lasts until the NIC gives up.
+//
 // An shm endpoint stays in the ledger, with its parents, for as long as
 // another in this process may touch it.
 func (e *Endpoint) Close() error {
 	fid, contexts := e.fid, e.contexts
 	closeEndpoint := func() error {
 		accepted := e.acceptedSockets()
-		e.settle()
+		if err := e.prepareClose(); err != nil {
+			return err
+		}
 		if err := closeFID(&fid.fid); err != nil {
 			return err
 		}
@@ -162,6 +189,10 @@ func (e *Endpoint) Close() error {
 			s.closeIfOrphaned()
 		}
 		C.free(contexts)
+		C.fi_freeinfo(e.info)
+		if e.events != nil {
+			return closeFID(&e.events.fid)
+		}
 		return nil
 	}
 	release := closeEndpoint
@@ -174,6 +205,19 @@ func (e *Endpoint) Close() error {
 	}
 	if fid != nil {
 		e.fid, e.contexts, e.ops, e.cq.endpoint = nil, nil, 0, nil
+	}
+	return nil
+}
+
+// prepareClose does what some providers need just before fi_close.
+func (e *Endpoint) prepareClose() error {
+	switch {
+	case e.detour != nil:
+		return e.detour.close()
+	case e.fetches != nil:
+		return e.fetches.abandon(e)
+	case e.nic.Provider == "verbs;ofi_rxm":
+		e.settle()
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -85,10 +86,16 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	}
 	want(api < v1_18 && loaded("efa"), "FI_EFA_USE_DEVICE_RDMA", "1")
 	want(api < v1_19 && loaded("efa"), "FI_EFA_ENABLE_SHM_TRANSFER", "0")
+	want(api < v2_0 && loaded("cxi_user"), "FI_CXI_DISABLE_NON_INJECT_MSG_IDC", "1") // see copiesNoGPUMemory
+
+	// The efa fabric streams a long message unless its receiver can read it. Older releases
+	// crash after a stream has failed or its endpoint has closed, so none may begin.
+	allowed := candidates(setting)
+	efa := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "efa" })
+	want(efa && api >= v1_18 && api < v2_5, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", strconv.Itoa(efaOnePacket+1))
 
 	// By default a tcp domain fills 17 MB, and ofi_rxm over tcp 70 MB for each
 	// endpoint, with room for unexpected messages. weft sends almost none.
-	allowed := candidates(setting)
 	native := slices.ContainsFunc(allowed, func(p provider) bool { return p.xnet })
 	layered := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp;ofi_rxm" })
 	want(native && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")

@@ -109,7 +109,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 	}
 	var nics []*NIC
 	for _, o := range eachOnce(offers) {
-		nic, err := newNIC(p, infos[o.index], q.Iface)
+		nic, err := newNIC(p, infos[o.index], q)
 		if err != nil {
 			free(nics...)
 			return nil, err

@@ -32,6 +32,12 @@ func (i Iface) String() string {
 	}
 }
 
+// GPU is the driver of some device memory.
+type GPU interface {
+	// OnDevice calls use on a thread from which the driver answers for a GPU.
+	OnDevice(device int, use func() error) error
+}
+
 // Access is a set of uses for a region. The zero value allows them all.
 type Access uint64
 
@@ -79,7 +85,15 @@ const bypassCache = 1 << 60
 // Traits.EndpointMR, where the region serves that endpoint alone.
 func (d *Domain) Register(m Memory, key uint64, ep *Endpoint) (*MR, error) {
 	r := new(MR)
-	if err := r.register(d, m, key, ep); err != nil {
+	register := func() error { return r.register(d, m, key, ep) }
+	var err error
+	if m.Iface != Host && d.nic.gpu != nil {
+		// Providers ask CUDA about the memory, and never make a context current themselves.
+		err = d.nic.gpu.OnDevice(m.Device, register)
+	} else {
+		err = register()
+	}
+	if err != nil {
 		err = errors.Join(d.nic.explain(m, err), r.Close())
 		return nil, d.nic.failed(fmt.Sprintf("register %d bytes of %s memory", m.Size, m.Iface), err)
 	}

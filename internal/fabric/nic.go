@@ -21,6 +21,7 @@ type NIC struct {
 	info     *C.struct_fi_info // nil once freed
 	format   C.uint32_t        // of its addresses
 	iface    Iface             // the device memory that the query was about
+	gpu      GPU               // nil unless the query gave one
 }
 
 // Traits is what a NIC can do, and what it asks of its user.
@@ -30,6 +31,7 @@ type Traits struct {
 	Tagged bool
 
 	MaxMessage uint64 // the largest send, tagged or not
+	MaxFrame   uint64 // the largest send from a Frames endpoint
 	MaxWrite   uint64 // the largest write or read
 	InjectSize int
 	CQDataSize int // bytes
@@ -49,13 +51,19 @@ type Traits struct {
 	Pins              bool // registering is slow, and safe beside data calls on another thread
 	DomainPerEndpoint bool // an endpoint must close together with a Domain of its own
 	Connected         bool // there are connections underneath, which back off or wedge
+	KnownPeersOnly    bool // writes and reads are refused unless an AV of the domain has some address on their NIC
+	UnguardedCQ       bool // peers' writes can overrun a CQ, and their completions are then lost
+	Mediated          bool // this package keeps state for operations, so none may bypass Endpoint and CQ.Read
 }
 
 // TCP reports whether the NIC is reached through the kernel's sockets.
 func (n *NIC) TCP() bool { return n.provider.sockets }
 
+// api returns the version that the NIC was found under, which is the library's own up to 2.6.
+func (n *NIC) api() version { return version(n.info.fabric_attr.api_version) }
+
 // newNIC describes the NIC behind one of fi_getinfo's answers, which it copies.
-func newNIC(p provider, answer *C.struct_fi_info, iface Iface) (*NIC, error) {
+func newNIC(p provider, answer *C.struct_fi_info, q Query) (*NIC, error) {
 	info := C.fi_dupinfo(answer)
 	if info == nil {
 		return nil, check("fi_dupinfo", -C.FI_ENOMEM)
@@ -72,7 +80,8 @@ func newNIC(p provider, answer *C.struct_fi_info, iface Iface) (*NIC, error) {
 		provider: p,
 		info:     info,
 		format:   info.addr_format,
-		iface:    iface,
+		iface:    q.Iface,
+		gpu:      q.GPU,
 	}
 	n.PCIPath, n.Speed = locate(n)
 	return n, nil
@@ -95,6 +104,7 @@ func traitsOf(p provider, info *C.struct_fi_info) Traits {
 		Tagged: can(C.FI_TAGGED),
 
 		MaxMessage: uint64(info.ep_attr.max_msg_size),
+		MaxFrame:   uint64(info.ep_attr.max_msg_size),
 		MaxWrite:   uint64(info.ep_attr.max_msg_size),
 		InjectSize: size(info.tx_attr.inject_size),
 		CQDataSize: size(info.domain_attr.cq_data_size),
@@ -113,6 +123,7 @@ func traitsOf(p provider, info *C.struct_fi_info) Traits {
 		Pins:              p.pins,
 		DomainPerEndpoint: p.xnet,
 		Connected:         p.connected,
+		Mediated:          p.name == "efa",
 	}
 	if t.Tagged {
 		t.TagBits = tagBits(uint64(info.ep_attr.mem_tag_format))

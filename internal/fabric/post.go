@@ -8,7 +8,8 @@ import "C"
 import "unsafe"
 
 // Each call in this file crosses into C once, allocates nothing, and returns
-// nil, ErrAgain or another Errno. op is an index below EndpointOptions.Ops,
+// nil, ErrAgain or another Errno; only a Send that needs a detour does more.
+// op is an index below EndpointOptions.Ops,
 // which stays in use until a Completion brings it back.
 
 // Buffer is memory that is lent to the provider until its operation completes.
@@ -42,6 +43,13 @@ func (e *Endpoint) Send(op int, buf Buffer, to Addr) error {
 	if uint(op) >= e.ops || to == nobody {
 		return e.refusal(op)
 	}
+	if e.detour != nil {
+		return e.detour.send(e, op, buf, to)
+	}
+	return e.send(op, buf, to)
+}
+
+func (e *Endpoint) send(op int, buf Buffer, to Addr) error {
 	return e.sent(to, C.weft_send(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.fi_addr_t(to)))
 }
 
@@ -66,7 +74,7 @@ func (e *Endpoint) RecvTagged(op int, buf Buffer, tag uint64) error {
 	if uint(op) >= e.ops {
 		return e.refusal(op)
 	}
-	return posted(C.weft_trecv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.uint64_t(tag)))
+	return e.fetching(op, posted(C.weft_trecv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(), C.uint64_t(tag))))
 }
 
 // Write puts buf into a peer's region, and then data into the peer's CQ.
@@ -84,8 +92,16 @@ func (e *Endpoint) Read(op int, buf Buffer, from Addr, remote, key uint64) error
 	if uint(op) >= e.ops || from == nobody {
 		return e.refusal(op)
 	}
-	return e.sent(from, C.weft_read(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
-		C.fi_addr_t(from), C.uint64_t(remote), C.uint64_t(key)))
+	return e.fetching(op, e.sent(from, C.weft_read(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc(),
+		C.fi_addr_t(from), C.uint64_t(remote), C.uint64_t(key))))
+}
+
+// fetching notes the outcome of posting an operation that the NIC may serve by a read.
+func (e *Endpoint) fetching(op int, err error) error {
+	if e.fetches != nil && err == nil {
+		e.fetches.pending[op] = true
+	}
+	return err
 }
 
 func posted(status C.ssize_t) error {

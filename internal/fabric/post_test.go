@@ -18,7 +18,7 @@ func TestMessagesArrive(t *testing.T) {
 	onEachProvider(t, func(t *testing.T, nic *NIC) {
 		a, b := newPair(t, nic, Frames)
 		fill(a.memory)
-		largest := int(min(16<<10, nic.Traits.MaxMessage))
+		largest := int(min(16<<10, nic.Traits.MaxFrame))
 		for _, size := range []int{1, nic.Traits.InjectSize, largest} {
 			clear(b.memory)
 			b.post(func() error { return b.ep.Recv(3, b.buffer(1, largest)) })

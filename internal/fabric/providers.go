@@ -17,14 +17,15 @@ type provider struct {
 	sockets   bool // NICs are the kernel's network interfaces
 	connected bool // it keeps a connection to each peer
 	xnet      bool // it is the code that 1.17 calls net, and later releases tcp
+	classes   bool // it has a traffic class for low latency
 }
 
 // providers is in order of preference. psm3 also answers for plain Ethernet,
 // and shm reaches no other host, so both come after TCP.
 var providers = []provider{
-	{name: "efa-direct", stack: "efa", fabric: "efa-direct", since: v2_1, pins: true},
-	{name: "efa", pins: true},
-	{name: "cxi", pins: true},
+	{name: "efa-direct", stack: "efa", fabric: "efa-direct", since: v2_1, pins: true, classes: true},
+	{name: "efa", pins: true, classes: true},
+	{name: "cxi", pins: true, classes: true},
 	{name: "opx", pins: true},
 	{name: "verbs;ofi_rxm", pins: true, connected: true},
 	{name: "tcp", since: v1_18, sockets: true, connected: true, xnet: true},

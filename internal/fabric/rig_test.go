@@ -107,9 +107,13 @@ func (n *node) close() {
 
 func newPair(t testing.TB, nic *NIC, role Role) (a, b *node) {
 	t.Helper()
-	a, b = newNode(t, nic, role), newNode(t, nic, role)
-	a.peer, a.to = b, must(a.av.Insert(b.ep.Name()))(t)
-	b.peer, b.to = a, must(b.av.Insert(a.ep.Name()))(t)
+	return pair(newNode(t, nic, role), newNode(t, nic, role))
+}
+
+func pair(a, b *node) (*node, *node) {
+	a.t.Helper()
+	a.peer, a.to = b, must(a.av.Insert(b.ep.Name()))(a.t)
+	b.peer, b.to = a, must(b.av.Insert(a.ep.Name()))(a.t)
 	return a, b
 }
 

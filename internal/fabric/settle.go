@@ -13,9 +13,6 @@ const (
 // it, which posts a receive to the freed one and crashes. Nothing can stop a
 // peer from sending, so this only narrows the window to the close itself.
 func (e *Endpoint) settle() {
-	if e.nic.Provider != "verbs;ofi_rxm" {
-		return
-	}
 	start := time.Now()
 	for last := start; ; {
 		now := time.Now()

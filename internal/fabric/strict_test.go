@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -100,11 +101,11 @@ func TestPreloadedTraits(t *testing.T) {
 	onStrictFabric(t, "STRICT_PROFILE")
 	want := map[string]Traits{
 		"efa": {
-			Write: !lacks("native-writes"), Tagged: true, MaxMessage: 1<<64 - 1, MaxWrite: 1<<64 - 1, InjectSize: 3928, CQDataSize: 4,
-			TagBits: 64, KeySize: 4, TxDepth: 4096, RxDepth: 8192, LocalMR: true, ProviderKeys: true, VirtualAddresses: true,
+			Write: !lacks("native-writes"), Tagged: true, MaxMessage: 1<<64 - 1, MaxFrame: 8800, MaxWrite: 1<<64 - 1, CQDataSize: 4,
+			TagBits: 64, KeySize: 4, TxDepth: 4096, RxDepth: 8192, LocalMR: true, ProviderKeys: true, VirtualAddresses: true, Mediated: true,
 		},
 		"efa-direct": {
-			Write: true, MaxMessage: 8928, MaxWrite: 1 << 30, InjectSize: 32, CQDataSize: 4, KeySize: 4, TxDepth: 4096, RxDepth: 8192,
+			Write: true, MaxMessage: 8928, MaxWrite: 1 << 30, CQDataSize: 4, KeySize: 4, TxDepth: 4096, RxDepth: 8192,
 			LocalMR: true, ProviderKeys: true, VirtualAddresses: true, RxCQData: lacks("unsolicited-writes"),
 		},
 		"cxi": {
@@ -117,6 +118,9 @@ func TestPreloadedTraits(t *testing.T) {
 		},
 	}[os.Getenv("STRICT_PROFILE")]
 	want.Read, want.Pins, want.DeviceMemory, want.DMABuf = true, true, !lacks("hmem"), !lacks("hmem")
+	want.MaxFrame = cmp.Or(want.MaxFrame, want.MaxMessage)
+	want.KnownPeersOnly = strings.HasPrefix(os.Getenv("STRICT_PROFILE"), "efa")
+	want.UnguardedCQ = want.KnownPeersOnly && want.Write && !want.RxCQData
 	found := must(Discover(Query{DeviceMemory: true}))(t)
 	nic := found.NICs[0]
 	if len(found.NICs) != 1 || nic.Traits != want {
@@ -162,7 +166,7 @@ func TestPreloadedCompletionsAreReordered(t *testing.T) {
 
 func TestPreloadedDeviceMemory(t *testing.T) {
 	onStrictFabric(t, "STRICT_PROFILE", "STRICT_GPU")
-	nic := must(Discover(Query{DeviceMemory: true}))(t).NICs[0]
+	nic := must(Discover(Query{DeviceMemory: true, GPU: strict.GPU{}}))(t).NICs[0]
 	a, b := newPair(t, nic, Frames)
 	ep, err := a.domain.OpenEndpoint(owned(a.domain.OpenAV())(t), owned(a.domain.OpenCQ(8))(t), EndpointOptions{DeviceMemory: true})
 	if lacks("cuda-free-path") {

@@ -17,6 +17,7 @@ const (
 	v1_22 version = 1<<16 | 22 // tcp saves unexpected messages of any size
 	v2_0  version = 2 << 16    // shm survives more of its peers' leaving
 	v2_1  version = 2<<16 | 1  // efa-direct
+	v2_5  version = 2<<16 | 5  // efa's fi_close no longer waits for every send
 	v2_6  version = 2<<16 | 6  // the newest whose layouts newer.h covers
 )
 

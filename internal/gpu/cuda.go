@@ -107,24 +107,39 @@ func (c *cuda) enter() (int, func(), error) {
 // enterContext uses the thread's context if it has one. A new context costs
 // hundreds of megabytes and, in exclusive mode, takes the GPU from its owner.
 func (c *cuda) enterContext() (ordinal int, leave func(), err error) {
-	var context C.uintptr_t
-	var device C.int // a device's handle is its ordinal
-	if C.get_word(c.currentContext, &context) == 0 && context != 0 {
+	if c.hasContext() {
+		var device C.int // a device's handle is its ordinal
 		err := c.check("cuCtxGetDevice", C.get_int(c.currentDevice, &device))
 		return int(device), func() {}, err
 	}
 	ordinal = c.gpuInUse()
+	leave, err = c.enterDevice(ordinal)
+	return ordinal, leave, err
+}
+
+func (c *cuda) hasContext() bool {
+	var context C.uintptr_t
+	return C.get_word(c.currentContext, &context) == 0 && context != 0
+}
+
+// enterDevice leaves a thread's own context alone, since all GPUs share one address space.
+func (c *cuda) enterDevice(ordinal int) (leave func(), err error) {
+	if c.hasContext() {
+		return func() {}, nil
+	}
+	var context C.uintptr_t
+	var device C.int
 	if err := c.check("cuDeviceGet", C.get_int_of(c.deviceGet, &device, C.int(ordinal))); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	if err := c.check("cuDevicePrimaryCtxRetain", C.get_word_of(c.primaryRetain, &context, device)); err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	if err := c.check("cuCtxPushCurrent", C.call_word(c.push, context)); err != nil {
 		C.call_int(c.primaryRelease, device)
-		return 0, nil, err
+		return nil, err
 	}
-	return ordinal, func() {
+	return func() {
 		C.get_word(c.pop, &context)
 		C.call_int(c.primaryRelease, device)
 	}, nil

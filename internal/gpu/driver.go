@@ -1,5 +1,6 @@
 // Package gpu asks the CUDA or ROCm driver the little that weft needs: which
-// GPU a pointer is on, and a buffer on which to try a registration.
+// GPU a pointer is on, a context in which to register it, and a buffer on which
+// to try a registration.
 //
 // The driver is loaded at run time, so one binary serves hosts with and without
 // one. It is never unloaded: neither driver survives that.
@@ -33,6 +34,8 @@ type vendorAPI interface {
 	locate(ptr uintptr) (device int, err error)
 	// enter readies the calling thread to allocate on a GPU, until leave.
 	enter() (device int, leave func(), err error)
+	// enterDevice readies the calling thread to ask about one GPU's memory, until leave.
+	enterDevice(device int) (leave func(), err error)
 	alloc(size uintptr) (uintptr, error)
 	free(ptr uintptr)
 	export(ptr, size uintptr) (fabric.DMABuf, error)
@@ -90,6 +93,19 @@ func (d *Driver) Locate(ptr uintptr) (device int, err error) {
 		return 0, fmt.Errorf("address %#x is not %s device memory: %w", ptr, d.iface, err)
 	}
 	return device, nil
+}
+
+// OnDevice calls use on a thread from which the driver answers questions about a
+// GPU's memory. A thread that has no context is lent that GPU's primary one.
+func (d *Driver) OnDevice(device int, use func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	leave, err := d.api.enterDevice(device)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return use()
 }
 
 // Hold keeps a GPU ready for the calling goroutine's trials, until it calls

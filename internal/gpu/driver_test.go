@@ -106,6 +106,21 @@ func TestHeldTrialsShareOneContext(t *testing.T) {
 	}
 }
 
+func TestOnDeviceLendsAContextOnlyToAThreadWithout(t *testing.T) {
+	for flag, want := range map[string][2]string{
+		"-DACTIVE=1":  {"retain 3, push 3", "retain 3, push 3, pop 3, release 3"},
+		"-DCURRENT=1": {},
+	} {
+		v, calls := standIn(t, fabric.CUDA, flag)
+		var during string
+		refused := errors.New("refused")
+		err := mustLoad(t, v).OnDevice(3, func() error { during = calls(); return refused })
+		if got := [2]string{during, calls()}; !errors.Is(err, refused) || got != want {
+			t.Errorf("%s: %v after %q", flag, err, got)
+		}
+	}
+}
+
 func TestTrialFailures(t *testing.T) {
 	succeed := func(fabric.Memory) error { return nil }
 	for _, iface := range []fabric.Iface{fabric.CUDA, fabric.ROCm} {

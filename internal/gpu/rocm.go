@@ -64,6 +64,9 @@ func (r *rocm) enter() (int, func(), error) {
 	return int(device), func() {}, err
 }
 
+// enterDevice has nothing to do: providers ask HSA, which keeps no state in threads.
+func (r *rocm) enterDevice(int) (func(), error) { return func() {}, nil }
+
 func (r *rocm) alloc(size uintptr) (uintptr, error) {
 	var ptr C.uintptr_t
 	err := r.check("hipMalloc", C.allocate(r.memAlloc, &ptr, C.size_t(size)))

@@ -14,6 +14,7 @@ static int preloaded(void) { return PRELOADED(strict_calls) != NULL; }
 static void fail_call(long n) { PRELOADED(strict_fail_call)(n); }
 static const char *failed_call(void) { return PRELOADED(strict_failed_call)(); }
 static void limit_registrations(size_t bytes) { PRELOADED(strict_limit_registrations)(bytes); }
+static void set_context(int current) { PRELOADED(strict_set_context)(current); }
 static void *device_alloc(size_t size) { return PRELOADED(strict_device_alloc)(size); }
 static void device_free(void *memory) { PRELOADED(strict_device_free)(memory); }
 static void *device_view(void *address) { return PRELOADED(strict_device_view)(address); }
@@ -51,6 +52,18 @@ func FailedCall() string { return C.GoString(C.failed_call()) }
 
 // LimitRegistrations refuses larger registrations; 0 lifts the limit.
 func LimitRegistrations(bytes int) { C.limit_registrations(C.size_t(bytes)) }
+
+// GPU stands for the driver in a query of package fabric.
+type GPU struct{}
+
+// OnDevice calls use on a thread that has a CUDA context.
+func (GPU) OnDevice(_ int, use func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	C.set_context(1)
+	defer C.set_context(0)
+	return use()
+}
 
 // DeviceMemory returns memory that the CPU cannot touch, and a view of it that
 // the CPU can. It is freed when the test ends.

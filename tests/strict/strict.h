@@ -23,6 +23,9 @@ STRICT_EXPORT long strict_receives(void);
 // Refuses larger registrations with ENOMEM. 0 lifts the limit.
 STRICT_EXPORT void strict_limit_registrations(size_t bytes);
 
+// Gives the calling thread a CUDA context, or with 0 takes it away.
+STRICT_EXPORT void strict_set_context(int current);
+
 // Device memory is zeroed, and faults when the CPU touches it.
 STRICT_EXPORT void *strict_device_alloc(size_t size);
 STRICT_EXPORT void strict_device_free(void *memory);

@@ -56,6 +56,7 @@ void watch_fabric(struct fid_fabric *); // subjects everything opened from it to
 // device.c
 
 bool gpu_present(void);
+bool cuda_has_context(void); // on this thread
 int export_range(const void *start); // a DMA-BUF that begins there, or -1
 void *device_view(const void *start, size_t size); // NULL unless all of it is in one allocation
 bool device_is_dmabuf(const void *address, int fd, uint64_t offset);

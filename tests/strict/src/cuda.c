@@ -9,6 +9,10 @@ enum { ATTRIBUTE_MEMORY_TYPE = 2, ATTRIBUTE_DEVICE_ORDINAL = 9, MEMORY_TYPE_DEVI
 static atomic_int primary;  // the primary context, which is its own count of users
 static __thread int pushed; // how often this thread has made it current
 
+void strict_set_context(int current) { pushed = current; }
+
+bool cuda_has_context(void) { return pushed > 0; }
+
 STRICT_EXPORT int cuInit(unsigned flags) { return gpu_present() ? SUCCESS : NO_DEVICE; }
 
 STRICT_EXPORT int cuGetErrorName(int status, const char **name) {

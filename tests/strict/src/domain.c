@@ -33,7 +33,7 @@ static int close_fabric(struct fid *fid) {
 
 int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric) {
 	static struct fi_ops base = {.size = sizeof base, .close = close_fabric};
-	static struct fi_ops_fabric ops = {.size = sizeof ops, .domain = open_domain, .trywait = try_wait};
+	static struct fi_ops_fabric ops = {.size = sizeof ops, .domain = open_domain, .eq_open = open_eq, .trywait = try_wait};
 	struct fabric *f = allocate(sizeof *f);
 	f->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, NULL, &base}, .ops = &ops, .api_version = attr->api_version};
 	*fabric = &f->fid;

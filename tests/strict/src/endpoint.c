@@ -8,9 +8,9 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *siz
 	const struct profile *p = profile();
 	if (!is_efa())
 		return -FI_ENOPROTOOPT;
-	if (option == WEFT_OPT_EFA_EMULATED_WRITE) {
+	if (option == WEFT_OPT_EFA_EMULATED_WRITE || option == WEFT_OPT_EFA_EMULATED_READ) {
 		REQUIRE(*size == sizeof(bool), "option %d is a bool", option);
-		*(bool *)value = is_efa_rdm() && lacks("native-writes");
+		*(bool *)value = option == WEFT_OPT_EFA_EMULATED_WRITE && is_efa_rdm() && lacks("native-writes");
 		return 0;
 	}
 	if (option != WEFT_OPT_MAX_MSG_SIZE && option != WEFT_OPT_MAX_RMA_SIZE && option != WEFT_OPT_INJECT_MSG_SIZE)
@@ -25,6 +25,8 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 	REQUIRE(!ep->link && size == sizeof(bool), "option %d is a bool, to be set before fi_enable", option);
 	bool on = *(const bool *)value;
 	if (option == WEFT_OPT_CUDA_API_PERMITTED) {
+		if (lacks("cuda-option"))
+			return -FI_ENOPROTOOPT;
 		if (!gpu_present() || lacks("cuda-free-path"))
 			return gpu_present() ? -FI_EOPNOTSUPP : -FI_EINVAL;
 		ep->cuda_permitted = on;
@@ -65,6 +67,11 @@ static int bind_endpoint(struct fid *fid, struct fid *to, uint64_t flags) {
 		ep->av->endpoints++;
 		return 0;
 	}
+	if (to->fclass == FI_CLASS_EQ) {
+		ep->eq = (struct eq *)to;
+		ep->eq->bound = true;
+		return 0;
+	}
 	struct cq *cq = (struct cq *)to;
 	REQUIRE(to->fclass == FI_CLASS_CQ && flags == (FI_TRANSMIT | FI_RECV) && !ep->cq && !cq->endpoint && cq->domain == ep->domain,
 	        "an endpoint needs one CQ of its own domain, all to itself");
@@ -80,7 +87,12 @@ static int control_endpoint(struct fid *fid, int command, void *argument) {
 		return -FI_ENOSYS;
 	REQUIRE(ep->av && ep->cq && !ep->link, "enabling an endpoint twice, or without an AV and a CQ");
 	REQUIRE(!ep->shm_permitted, "enabling an EFA endpoint with shared memory still permitted");
-	int status = link_open(ep->domain->info->domain_attr->name, &ep->link, &ep->route);
+	REQUIRE(ep->eq || !is_efa(), "enabling an EFA endpoint without an EQ");
+	int status = is_cxi() ? take_pid(ep) : 0;
+	if (status == 0)
+		status = link_open(ep->domain->info->domain_attr->name, &ep->link, &ep->route);
+	if (is_cxi()) // so that a test can read the PID in the name
+		ep->route.nonce = (ep->route.nonce & ~PID_ANY) | ep->pid;
 	if (status == 0)
 		REQUIRE(epoll_ctl(ep->cq->epoll, EPOLL_CTL_ADD, link_fd(ep->link), &(struct epoll_event){.events = EPOLLIN}) == 0, "epoll: %m");
 	return status;
@@ -113,6 +125,10 @@ static int close_endpoint(struct fid *fid) {
 		discard(&ep->cq->completions);
 		ep->cq->endpoint = NULL;
 	}
+	if (ep->eq)
+		ep->eq->bound = false;
+	if (ep->pid_holder >= 0)
+		close(ep->pid_holder);
 	if (ep->av)
 		ep->av->endpoints--;
 	ep->domain->children--;
@@ -133,7 +149,9 @@ int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	ep->caps = info->caps;
 	ep->mode = info->mode;
 	ep->random = new_generator();
-	ep->cuda_permitted = true;
+	ep->pid = *(uint32_t *)info->src_addr & PID_ANY;
+	ep->pid_holder = -1;
+	ep->cuda_permitted = !(lacks("cuda-option") && setting("FI_CXI_DISABLE_NON_INJECT_MSG_IDC", NULL));
 	ep->shm_permitted = is_efa_rdm();
 	TAILQ_INIT(&ep->posted);
 	TAILQ_INIT(&ep->reads);

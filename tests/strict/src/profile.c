@@ -57,6 +57,8 @@ const struct profile *profile(void) {
 
 bool is_efa(void) { return strcmp(profile()->provider, "efa") == 0; }
 
+bool is_cxi(void) { return strcmp(profile()->provider, "cxi") == 0; }
+
 static uint64_t mode_needed(const struct profile *p, uint64_t caps) {
 	bool rx_cq_data = p->rx_cq_data || (strcmp(p->name, "efa-direct") == 0 && lacks("unsolicited-writes"));
 	return (p->context2 ? FI_CONTEXT2 : 0) | (rx_cq_data && caps & FI_REMOTE_WRITE ? FI_RX_CQ_DATA : 0);
@@ -86,6 +88,8 @@ static struct fi_info *describe(const struct profile *p, uint32_t version, const
 	info->mode = info->tx_attr->mode = info->rx_attr->mode = mode_needed(p, hints->caps);
 	info->addr_format = p->address_format;
 	info->src_addr = allocate(info->src_addrlen = p->address_size);
+	if (is_cxi())
+		*(uint32_t *)info->src_addr = PID_ANY;
 
 	info->tx_attr->inject_size = p->inject;
 	info->tx_attr->size = p->tx_size;

@@ -22,6 +22,7 @@ struct profile {
 
 const struct profile *profile(void); // NULL when none is chosen
 bool is_efa(void);
+bool is_cxi(void);
 int profile_getinfo(uint32_t version, uint64_t flags, const struct fi_info *hints, struct fi_info **list);
 
 struct fabric {
@@ -105,11 +106,21 @@ struct cq {
 	struct queue completions;
 };
 
+struct eq {
+	struct fid_eq fid;
+	bool bound;
+};
+
+enum { PID_ANY = 511 }; // also the mask of a PID, in the first word of cxi's src_addr
+
 struct endpoint {
 	struct fid_ep fid;
 	struct domain *domain;
 	struct av *av;
 	struct cq *cq;
+	struct eq *eq;
+	unsigned pid;   // under cxi
+	int pid_holder; // a descriptor, or -1
 	uint64_t caps, mode, random, transfers;
 	bool cuda_permitted, shm_permitted;
 	int regions, transmits, receives;
@@ -142,6 +153,12 @@ char *remote_memory(struct endpoint *ep, const struct header *header, uint64_t a
 int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context);
 int try_wait(struct fid_fabric *fabric, struct fid **fids, int count);
 void complete(struct endpoint *ep, struct operation *op, int error);
+
+// eq.c
+int open_eq(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context);
+
+// pid.c
+int take_pid(struct endpoint *ep);
 
 // endpoint.c
 int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);

@@ -128,6 +128,8 @@ static int pin(struct region *r, const struct weft_mr_attr *attr, uint64_t flags
 	REQUIRE(r->domain->info->caps & FI_HMEM, "registering device memory without FI_HMEM");
 	if (attr->iface != FI_HMEM_CUDA || !gpu_present() || lacks(dmabuf ? "dmabuf" : "peer-memory"))
 		return -FI_ENOSYS;
+	if (is_cxi() && !cuda_has_context()) // it asks CUDA for the allocation's range
+		return -FI_EIO;
 	if (attr->device.index != 0 || !device_view(r->start, r->size))
 		return -FI_EFAULT;
 	return !dmabuf || device_is_dmabuf(r->start, dmabuf->fd, dmabuf->offset) ? 0 : -FI_EBADF;
