@@ -3,6 +3,7 @@ package endpoint
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
@@ -11,8 +12,8 @@ import (
 
 const (
 	maxDataDepth = 256
-	// landingRoom is the CQ's room for peers' writes.
-	landingRoom = 4096
+	// The CQ's room for peers' writes starts at the first of these, and may double up to the second.
+	firstLandingRoom, lastLandingRoom = 1 << 12, 1 << 19
 	// landingReceives are posted where each write consumes a receive.
 	landingReceives = 256
 )
@@ -36,6 +37,22 @@ func (e *Endpoint) dataDepth() int {
 	return max(depth, 2)
 }
 
+// makeRoom sees that each data CQ can take so many writes, where they could overrun it.
+// The round that replaces the endpoints pauses a peer before it reads another offer.
+func (e *Endpoint) makeRoom(writes int) error {
+	if !e.traits.UnguardedCQ || writes <= max(e.landingRoom, firstLandingRoom) {
+		return nil
+	}
+	if writes > lastLandingRoom {
+		return fmt.Errorf("the posted receives could take more than %d writes, which is all that a completion queue has room for", lastLandingRoom)
+	}
+	e.landingRoom = 1 << bits.Len(uint(writes-1))
+	for rail := range e.rails {
+		e.node.DataFailed(rail)
+	}
+	return nil
+}
+
 func openDataPort(r *rail) (*dataPort, error) {
 	e := r.endpoint
 	d := &dataPort{depth: e.dataDepth()}
@@ -48,7 +65,7 @@ func openDataPort(r *rail) (*dataPort, error) {
 	ops := d.depth + flushDepth + receiveCount
 	err := d.open(r, portOptions{
 		EndpointOptions: fabric.EndpointOptions{Role: role, Ops: ops, DeviceMemory: e.config.DeviceMemory},
-		completions:     ops + landingRoom, poolSize: flushDepth * flushSize,
+		completions:     ops + max(e.landingRoom, firstLandingRoom), poolSize: flushDepth * flushSize,
 		closeThrough: func(closeEndpoint func() error) error { return e.resources.Detach(r.index, closeEndpoint) },
 	})
 	if err != nil {

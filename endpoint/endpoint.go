@@ -75,6 +75,7 @@ type Endpoint struct {
 	rails          []*rail
 	node           *wire.Node
 	mover          *transfer.Mover
+	landingRoom    int // of each data CQ, once it has had to grow
 	listeners      queue.Table[*Listener]
 	conns          numbered[Conn]
 	regions        numbered[Region]
@@ -219,14 +220,14 @@ func (e *Endpoint) open() error {
 		protocol, maxPiece = transfer.SendRecv, e.traits.MaxMessage
 	}
 	e.mover = transfer.New(transfer.Config{Network: e.medium, Protocol: protocol, Rails: len(rails),
-		Depth: e.dataDepth(), WideData: e.traits.CQDataSize >= 8, TagBits: e.traits.TagBits})
+		Depth: e.dataDepth(), WideData: e.traits.CQDataSize >= 8, TagBits: e.traits.TagBits, MakeRoom: e.makeRoom})
 	host, _ := os.Hostname() // only for messages
 	e.node = wire.NewNode(wire.Config{
 		Network: e.medium, Observer: observer{e}, NewCarrier: e.mover.NewCarrier, Random: random,
 		Host: host, Process: uint32(os.Getpid()), Provider: e.config.NICs[0].Provider, Protocol: protocol, Rails: rails,
 		MaxPacket: maxPacket, MaxPiece: uint32(min(transfer.MaxPiece, maxPiece)),
 		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory,
-		Attentive: e.config.Attentive, Scouts: e.traits.Connected, PeerTimeout: settings.PeerTimeout,
+		Attentive: e.config.Attentive, Admit: e.admit, Scouts: e.traits.Connected, PeerTimeout: settings.PeerTimeout,
 	})
 	e.snapshot(false)
 	return nil

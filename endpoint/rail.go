@@ -204,3 +204,11 @@ func (n network) RecvTagged(rail int, piece transfer.Piece, tag uint64) error {
 	n.polling.heat()
 	return translate(d.ep.RecvTagged(int(piece.Op), buffer, tag))
 }
+
+// admit lets a peer's NIC write and read on a rail, where the provider asks for
+// that. The frame endpoint's AV outlives every data endpoint, and keeps the entry.
+func (e *Endpoint) admit(rail int, address string) {
+	if e.traits.KnownPeersOnly {
+		_, _ = e.rails[rail].frames.lease.AV.Insert([]byte(address)) // the first frame to it reports a failure
+	}
+}

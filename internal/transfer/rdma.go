@@ -21,6 +21,7 @@ type writer struct {
 type exposure struct {
 	writer  *writer
 	message *wire.Message
+	writes  int // the most that it can take
 }
 
 func (w *writer) Expose(m *wire.Message, again bool) (bool, error) {
@@ -32,7 +33,14 @@ func (w *writer) Expose(m *wire.Message, again bool) (bool, error) {
 		}
 	}
 	if !again {
-		m.Ticket = t.tickets.Add(exposure{w, m})
+		writes := int(newCut(m.Size, w.peer).pieces) // a shorter message has no more
+		if t.config.MakeRoom != nil {
+			if err := t.config.MakeRoom(t.invited + writes); err != nil {
+				return false, err
+			}
+		}
+		m.Ticket = t.tickets.Add(exposure{w, m, writes})
+		t.invited += writes
 		t.exposed++
 	}
 	return true, nil
@@ -66,7 +74,7 @@ func (w *writer) Release(m *wire.Message) {
 		w.sends.remove(m)
 		return
 	}
-	t.tickets.Take(m.Ticket)
+	t.invited -= t.tickets.Take(m.Ticket).writes
 	t.exposed--
 	if len(w.partial) > 0 {
 		delete(w.partial, m)

@@ -48,6 +48,8 @@ type Config struct {
 	Depth    int  // operations that one endpoint may have posted
 	WideData bool // a write carries 8 bytes of completion data, not 4
 	TagBits  int
+	// MakeRoom, if set, is told how many writes may land on a rail once a new offer has gone out.
+	MakeRoom func(writes int) error
 }
 
 // Traffic counts the pieces that have crossed one rail.
@@ -66,6 +68,7 @@ type Mover struct {
 	ops     []queue.Table[operation] // by rail
 	tickets queue.Table[exposure]
 	lastTag uint64
+	invited int // the most writes that the offered buffers can take
 	exposed int // receives into which a peer may write, and operations in flight
 }
 

@@ -104,6 +104,8 @@ type Config struct {
 	// Attentive says that callers keep turning while any request is pending, as
 	// NCCL does. An acknowledgement can then wait a turn, for frames to ride with.
 	Attentive bool
+	// Admit, if set, is given each address of a peer before that peer can learn where to write.
+	Admit func(rail int, address string)
 	// Scouts says that the provider's connections can back off or wedge.
 	Scouts      bool
 	PeerTimeout time.Duration // 0: never

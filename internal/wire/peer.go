@@ -81,6 +81,9 @@ func (p *Peer) identify(host string, process uint32) {
 // addPath adds the path on the next rail, if this node has one.
 func (p *Peer) addPath(address string) {
 	if len(p.paths) < len(p.node.rails) {
+		if admit := p.node.config.Admit; admit != nil {
+			admit(len(p.paths), address)
+		}
 		p.paths = append(p.paths, path{routes: [3]Route{FramePort: {Address: address}, ScoutPort: {Address: address}}})
 	}
 }

@@ -1,0 +1,77 @@
+package tests
+
+import (
+	"testing"
+	"time"
+
+	"github.com/weft/weft/tests/harness"
+)
+
+// These tests meet, through the plugin, faults of the EFA provider that docs/providers.md lists.
+
+// onEFAFabric runs a parallel subtest on the oldest and the newest release of the efa fabric.
+func onEFAFabric(t *testing.T, env []string, test func(*testing.T, *harness.EFA)) {
+	for _, release := range []string{"1.22", "2.6"} {
+		t.Run(release, func(t *testing.T) {
+			t.Parallel()
+			test(t, harness.NewEFA(t, harness.EFAConfig{Model: "p5", Libfabric: release, Fabric: "efa", Env: env}))
+		})
+	}
+}
+
+func TestEFAPeersReconnectAfterARest(t *testing.T) {
+	t.Parallel()
+	onEFAFabric(t, nil, func(t *testing.T, efa *harness.EFA) {
+		harness.Job{Scenario: "reconnect_after_rest", Setup: efa.Setup()}.Run(t)
+	})
+}
+
+func TestEFAPeersHearEachOtherAfterAFailedSend(t *testing.T) {
+	t.Parallel()
+	onEFAFabric(t, []string{"EFA_STANDIN_GIVE_UP_MS=200"}, func(t *testing.T, efa *harness.EFA) {
+		var mend func()
+		harness.Job{Scenario: "send_during_outage", Setup: efa.Setup(), RankEnv: map[int][]string{1: efa.Host(1).Env},
+			At: map[string]func(*harness.Rank){
+				"connected": func(*harness.Rank) { mend = efa.Cut(harness.DropBoth, 1, 0) },
+				"sent": func(*harness.Rank) {
+					harness.Eventually(t, "a send has failed", func() bool { return len(efa.Counts().Errors) > 0 })
+					time.Sleep(time.Second) // so that spare endpoints fail too
+					mend()
+				},
+			}}.Run(t)
+	})
+}
+
+func TestEFAAcceptsTheFirstWriteOnEveryRail(t *testing.T) {
+	t.Parallel()
+	efa := harness.NewEFA(t, harness.EFAConfig{NICs: 4})
+	harness.Job{Scenario: "bulk messages=1", Setup: efa.Setup().With(efa.Rails()), At: map[string]func(*harness.Rank){
+		"moved": func(*harness.Rank) {
+			if counts := efa.Counts(); counts.Writes < 8 || counts.Errors["unknown peer"] > 0 {
+				t.Errorf("the NICs counted %+v", counts)
+			}
+		},
+	}}.Run(t)
+}
+
+// NewEFA fails the test at an overrun.
+func TestEFAHasRoomForEveryWriteThatWasInvited(t *testing.T) {
+	t.Parallel()
+	efa := harness.NewEFA(t, harness.EFAConfig{})
+	harness.Job{Scenario: "crowded_receiver", Setup: efa.Setup(), At: map[string]func(*harness.Rank){
+		"sent": func(*harness.Rank) {
+			harness.Eventually(t, "all the writes have landed", func() bool { return efa.Counts().Writes > 9600 })
+		},
+	}}.Run(t)
+}
+
+func TestEFASurvivesAbortsUnderSendRecvOnOldReleases(t *testing.T) {
+	t.Parallel()
+	for _, release := range []string{"1.22", "2.1"} {
+		t.Run(release, func(t *testing.T) {
+			t.Parallel()
+			efa := harness.NewEFA(t, harness.EFAConfig{Model: "p4d", Libfabric: release})
+			run(t, efa.Setup().With(harness.SendRecv, brief), "abort_receiver_midway frozen=1", "abort_sender_midway frozen=1")
+		})
+	}
+}
