@@ -16,21 +16,21 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static int socket_errno;
+static int latest_errno;
 
-int weft_socket_errno(void) { return __atomic_load_n(&socket_errno, __ATOMIC_RELAXED); }
+int weft_latest_errno(void) { return __atomic_load_n(&latest_errno, __ATOMIC_RELAXED); }
 
 static int noted(int fd) {
-	__atomic_store_n(&socket_errno, fd < 0 ? errno : 0, __ATOMIC_RELAXED);
+	__atomic_store_n(&latest_errno, fd < 0 ? errno : 0, __ATOMIC_RELAXED);
 	return fd;
 }
 
 static int own_socket(int family, int type, int protocol) { return noted(socket(family, type | SOCK_CLOEXEC, protocol)); }
 static int own_accept(int fd, struct sockaddr *peer, socklen_t *size) { return noted(accept4(fd, peer, size, SOCK_CLOEXEC)); }
-static int own_socketpair(int family, int type, int protocol, int fds[2]) { return socketpair(family, type | SOCK_CLOEXEC, protocol, fds); }
-static int own_epoll_create(int size) { return epoll_create1(EPOLL_CLOEXEC); }
-static int own_eventfd(unsigned count, int flags) { return eventfd(count, flags | EFD_CLOEXEC); }
-static int own_pipe(int fds[2]) { return pipe2(fds, O_CLOEXEC); }
+static int own_socketpair(int family, int type, int protocol, int fds[2]) { return noted(socketpair(family, type | SOCK_CLOEXEC, protocol, fds)); }
+static int own_epoll_create(int size) { return noted(epoll_create1(EPOLL_CLOEXEC)); }
+static int own_eventfd(unsigned count, int flags) { return noted(eventfd(count, flags | EFD_CLOEXEC)); }
+static int own_pipe(int fds[2]) { return noted(pipe2(fds, O_CLOEXEC)); }
 
 static void *replacement(const char *name) {
 	static const struct {

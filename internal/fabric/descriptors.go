@@ -4,6 +4,7 @@ package fabric
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"syscall"
@@ -19,11 +20,28 @@ var closeDescriptorsOnExec = sync.OnceFunc(func() { C.weft_redirect_descriptor_c
 // for lack of descriptors, which its TCP providers keep to themselves. Ask it
 // before blaming a silence on a peer. While all is well it makes no system call.
 func Starved() error {
-	if errno := syscall.Errno(C.weft_socket_errno()); errno != syscall.EMFILE && errno != syscall.ENFILE {
+	if latestShortage() == nil {
 		return nil
 	}
 	if err := shortage.Descriptors(1); err != nil {
 		return fmt.Errorf("libfabric cannot open a connection: %w", err)
 	}
 	return nil
+}
+
+// latestShortage returns the error of libfabric's latest attempt to make a descriptor, if there was none to be had.
+func latestShortage() error {
+	if errno := syscall.Errno(C.weft_latest_errno()); errno == syscall.EMFILE || errno == syscall.ENFILE {
+		return errno
+	}
+	return nil
+}
+
+// withShortage adds to the error of an open the lack of descriptors that lies
+// behind it, which providers often turn into EIO.
+func withShortage(err error) error {
+	if lack := latestShortage(); lack != nil && !errors.Is(err, lack) {
+		return fmt.Errorf("%w: %w", err, lack)
+	}
+	return err
 }

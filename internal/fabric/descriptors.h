@@ -5,7 +5,7 @@
 // descriptors. It may be repeated, by one thread at a time.
 __attribute__((visibility("hidden"))) void weft_redirect_descriptor_calls(void);
 
-// Returns the errno of libfabric's latest socket or accept, or 0 if that succeeded.
-__attribute__((visibility("hidden"))) int weft_socket_errno(void);
+// Returns the errno of libfabric's latest such call, or 0 if that succeeded.
+__attribute__((visibility("hidden"))) int weft_latest_errno(void);
 
 #endif

@@ -67,5 +67,5 @@ func (d *Domain) Close() error {
 func closeFID(fid *C.struct_fid) error { return check("fi_close", C.fi_close(fid)) }
 
 func (n *NIC) failed(operation string, cause error) error {
-	return fmt.Errorf("%s on %s (%s): %w", operation, n.Name, n.Provider, cause)
+	return fmt.Errorf("%s on %s (%s): %w", operation, n.Name, n.Provider, withShortage(cause))
 }
