@@ -228,10 +228,16 @@ func (p *Peer) log(level slog.Level, format string, args ...any) {
 	p.node.observer.Log(level, "peer "+p.name+": "+fmt.Sprintf(format, args...))
 }
 
-// report logs an error as a warning, the first time that it fails anything.
+// report logs an error, the first time that it fails anything. A peer that closes
+// has done so on purpose, so only a caller that is still waiting has cause to warn.
 func (n *Node) report(err *Error) {
-	if !err.reported && err.Kind != Closed && err.Kind != Stopped {
-		err.reported = true
-		n.observer.Log(slog.LevelWarn, err.Error())
+	if err.reported || err.Kind == Closed || err.Kind == Stopped {
+		return
 	}
+	err.reported = true
+	level := slog.LevelWarn
+	if err.Kind == PeerClosed {
+		level = slog.LevelInfo
+	}
+	n.observer.Log(level, err.Error())
 }
