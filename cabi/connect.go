@@ -4,10 +4,12 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -61,7 +63,8 @@ func (p *plugin) accept(id uint64) (*C.weft_comm, error) {
 		return nil, logged{err} // when the connector knocked
 	}
 	if conn == nil {
-		return nil, err
+		// The connector may be the one that libfabric cannot let in, and NCCL would wait for ever.
+		return nil, cmp.Or(err, fabric.Starved())
 	}
 	return p.newComm(conn, l.owner, false), nil
 }

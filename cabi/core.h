@@ -57,10 +57,15 @@ typedef struct {
   char *name, *pci_path;
   int pointer_types, megabits, max_comms;
   float latency_us;
-  bool global_regions;
+  uint64_t guid;
   size_t max_message;
   int member_count, members[WEFT_MEMBERS_MAX];
 } weft_device;
+
+// Why init failed, short enough to quote in one of NCCL's lines. The caller zeroes it.
+typedef struct {
+  char text[800];
+} weft_cause;
 
 // What is alive in the core, for tests and the demo.
 typedef struct {
@@ -81,7 +86,7 @@ struct weft_core {
 
   void (*attach)(void);
   void (*detach)(bool exiting);
-  nccl_result_t (*init)(nccl_debug_logger_t logger, uintptr_t *context);  // context may be NULL
+  nccl_result_t (*init)(nccl_debug_logger_t logger, uintptr_t *context, weft_cause *cause);  // context may be NULL
   void (*finalize)(uintptr_t context);
 
   nccl_result_t (*count_devices)(int *count);

@@ -14,6 +14,14 @@ import (
 // maxMessage is the largest size that test can report.
 const maxMessage = math.MaxInt32
 
+func (p *plugin) countDevices() (int, error) {
+	p.lifecycle.Lock()
+	p.fused.counted()
+	p.lifecycle.Unlock()
+	devices, err := p.devices()
+	return len(devices), err
+}
+
 func (p *plugin) devices() ([]supervisor.Device, error) {
 	rt, err := p.runtimeFor(sharedContext)
 	if err != nil {
@@ -32,14 +40,14 @@ func (p *plugin) describe(index int, out *C.weft_device) error {
 	}
 	device := devices[index]
 	*out = C.weft_device{
-		name:           lastingString(device.Name),
-		pci_path:       lastingString(device.PCIPath),
-		pointer_types:  C.NCCL_PTR_HOST,
-		megabits:       C.int(device.Speed / 1e6),
-		latency_us:     C.float(device.Latency),
-		max_comms:      endpoint.MaxConns,
-		max_message:    maxMessage,
-		global_regions: C.bool(device.GlobalRegions),
+		name:          lastingString(device.Name),
+		pci_path:      lastingString(device.PCIPath),
+		pointer_types: C.NCCL_PTR_HOST,
+		megabits:      C.int(device.Speed / 1e6),
+		latency_us:    C.float(device.Latency),
+		max_comms:     endpoint.MaxConns,
+		max_message:   maxMessage,
+		guid:          C.uint64_t(device.GUID()),
 	}
 	if device.DeviceMemory {
 		out.pointer_types |= C.NCCL_PTR_CUDA
@@ -52,20 +60,6 @@ func (p *plugin) describe(index int, out *C.weft_device) error {
 		out.members[i] = C.int(member)
 	}
 	return nil
-}
-
-func (p *plugin) fuse(members []int, outlivesUnload bool) (int, error) {
-	p.lifecycle.Lock()
-	defer p.lifecycle.Unlock()
-	if err := p.start(); err != nil {
-		return 0, err
-	}
-	known := len(p.runtime.Devices())
-	index, err := p.runtime.Fuse(members)
-	if err == nil && index >= known {
-		p.fused, p.keepFused = append(p.fused, members), outlivesUnload
-	}
-	return index, err
 }
 
 var lasting struct {

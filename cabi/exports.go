@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"unsafe"
 
+	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -23,20 +25,24 @@ func weftDetach(exiting C.bool) {
 }
 
 //export weftInit
-func weftInit(logger C.nccl_debug_logger_t, context *C.uintptr_t) C.nccl_result_t {
+func weftInit(logger C.nccl_debug_logger_t, context *C.uintptr_t, cause *C.weft_cause) C.nccl_result_t {
 	return guard("init", func() error {
 		if logger != nil {
 			hostLog.use(throughNCCL(logger))
 		}
-		if context == nil {
-			return core.openContext(sharedContext)
+		id := sharedContext
+		if context != nil {
+			id = contextID(nextNumber())
 		}
-		id := contextID(nextNumber())
-		err := core.openContext(id)
-		if err == nil {
+		if err := core.openContext(id); err != nil {
+			err = shortage.Explain(err)
+			copy(textRoom(cause.text[:]), plain.Text(err.Error()))
+			return err
+		}
+		if context != nil {
 			*context = C.uintptr_t(id)
 		}
-		return err
+		return nil
 	})
 }
 
@@ -48,8 +54,8 @@ func weftFinalize(context C.uintptr_t) {
 //export weftCountDevices
 func weftCountDevices(count *C.int) C.nccl_result_t {
 	return guard("devices", func() error {
-		devices, err := core.devices()
-		*count = C.int(len(devices))
+		devices, err := core.countDevices()
+		*count = C.int(devices)
 		return err
 	})
 }

@@ -10,18 +10,7 @@
 // is C memory, because the shim's data path reads it without entering Go.
 package main
 
-// #cgo LDFLAGS: -Wl,--wrap=pthread_create
-import "C" // for slack.c
-
-import "runtime"
-
 // buildID is set by the Makefile, which gives the shim the same one.
 var buildID string
-
-// leastProcs leaves room for Go calls beside the domains' threads, which spin,
-// even where the launcher has bound the process to one core.
-const leastProcs = 8
-
-func init() { runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), leastProcs)) }
 
 func main() {}

@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -32,10 +31,9 @@ type plugin struct {
 	lifecycle sync.Mutex // held while the runtime starts or stops
 	runtime   *supervisor.Runtime
 	shims     int // copies of the shim that are loaded
-	exiting   bool
+	exiting   atomic.Bool
 	contexts  map[contextID]bool
-	fused     [][]int // made again in each new runtime, so that indices keep their meaning
-	keepFused bool    // even after an unload
+	fused     fusions
 
 	mu        sync.Mutex // never held during a call into the engine
 	listeners map[uint64]listener
@@ -85,16 +83,20 @@ func (p *plugin) detach(exiting bool) {
 func (p *plugin) leave(exiting bool) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
-	p.exiting = p.exiting || exiting
+	if exiting {
+		p.exiting.Store(true)
+	}
 	if p.shims--; p.shims > 0 {
 		return
 	}
+	defer hostLog.use(nil)
 	clear(p.contexts)
-	if !p.keepFused {
-		p.fused = nil
+	if !p.fused.outlivesUnload {
+		p.fused = fusions{}
 	}
-	guard("unload", p.stop)
-	hostLog.use(nil)
+	if err := p.stop(); err != nil {
+		log.Warn("unload: " + err.Error())
+	}
 }
 
 func (p *plugin) openContext(id contextID) error {
@@ -102,6 +104,9 @@ func (p *plugin) openContext(id contextID) error {
 	defer p.lifecycle.Unlock()
 	if err := p.start(); err != nil {
 		return err
+	}
+	if id != sharedContext && len(p.contexts) == 0 {
+		p.fused.inDoubt = true
 	}
 	p.contexts[id] = true
 	return nil
@@ -111,10 +116,10 @@ func (p *plugin) openContext(id contextID) error {
 func (p *plugin) runtimeFor(owner contextID) (*supervisor.Runtime, error) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
-	if owner != sharedContext && !p.contexts[owner] && !p.exiting {
+	if owner != sharedContext && !p.contexts[owner] && !p.exiting.Load() {
 		return nil, badArgument("context %#x is not open", uint64(owner))
 	}
-	err := p.start()
+	err := p.ready()
 	return p.runtime, err
 }
 
@@ -145,11 +150,14 @@ func (p *plugin) closeContext(owner contextID) (*supervisor.Runtime, error) {
 
 // start does nothing if the runtime is running. The caller holds lifecycle.
 func (p *plugin) start() error {
-	if p.exiting {
+	if p.exiting.Load() {
 		return errExiting
 	}
 	if p.runtime != nil {
 		return nil
+	}
+	if err := makeRoom(0); err != nil {
+		return err
 	}
 	settings, warnings, err := config.Load()
 	for _, warning := range warnings {
@@ -158,17 +166,17 @@ func (p *plugin) start() error {
 	if err != nil {
 		return badArgument("%v", err)
 	}
-	rt, err := supervisor.Start(supervisor.Options{Settings: settings, Log: log, NCCL: true})
-	if err != nil {
+	p.runtime, err = supervisor.Start(supervisor.Options{Settings: settings, Log: log, NCCL: true, MakeRoom: makeRoom})
+	p.fused.made = 0
+	return err
+}
+
+// ready starts the runtime, with the fused devices that NCCL knows. The caller holds lifecycle.
+func (p *plugin) ready() error {
+	if err := p.start(); err != nil {
 		return err
 	}
-	for _, members := range p.fused {
-		if _, err := rt.Fuse(members); err != nil {
-			return errors.Join(fmt.Errorf("fuse devices %v again: %w", members, err), rt.Stop())
-		}
-	}
-	p.runtime = rt
-	return nil
+	return p.fused.restore(p.runtime)
 }
 
 // stop ends the runtime and everything in it. The caller holds lifecycle.
@@ -178,7 +186,7 @@ func (p *plugin) stop() error {
 	}
 	rt := p.runtime
 	p.runtime = nil
-	if p.exiting {
+	if p.exiting.Load() {
 		return rt.Stop() // other threads may still be using their comms, which therefore stay
 	}
 	defer freeAll(p.forget(func(contextID) bool { return true }))

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 
 	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -29,10 +30,14 @@ type logged struct{ error }
 
 func (l logged) Unwrap() error { return l.error }
 
-// connectionFailure marks what the engine logs itself: all but a close or a stop at this end.
+// connectionFailure marks what the engine has warned of itself. It says nothing of a
+// close at either end, which deserves a warning only if NCCL is still waiting.
 func connectionFailure(err error) error {
-	if failure, ok := errors.AsType[*wire.Error](err); ok && (failure.Kind == wire.Closed || failure.Kind == wire.Stopped) {
-		return err
+	if failure, ok := errors.AsType[*wire.Error](err); ok {
+		switch failure.Kind {
+		case wire.Closed, wire.PeerClosed, wire.Stopped:
+			return err
+		}
 	}
 	return logged{err}
 }
@@ -49,10 +54,14 @@ func guard(call string, run func() error) (code result) {
 	if err == nil {
 		return success
 	}
-	if _, said := errors.AsType[logged](err); !said {
+	if code = codeOf(err); code == systemError {
+		err = shortage.Explain(err)
+	}
+	// NCCL's threads go on calling while the process exits, and their errors are no news.
+	if _, said := errors.AsType[logged](err); !said && !core.exiting.Load() {
 		log.Warn(call + ": " + err.Error())
 	}
-	return codeOf(err)
+	return code
 }
 
 // contain, when deferred, keeps a panic from the host.

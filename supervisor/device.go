@@ -123,7 +123,7 @@ func (d *device) serve(c *actors.Context, request endpointRequest) {
 		time.AfterFunc(wait, func() { self.Tell(request) })
 		return
 	}
-	spawned, err := domain.Spawn(c, d.machine.domainConfig(d.Device, request.thread != 0))
+	spawned, err := d.spawn(c, request.thread != 0)
 	if err != nil {
 		request.reply.Send(nil, err)
 		return
@@ -134,10 +134,26 @@ func (d *device) serve(c *actors.Context, request endpointRequest) {
 	request.reply.Send(spawned.Endpoint(), nil)
 }
 
+func (d *device) spawn(c *actors.Context, forOneThread bool) (spawned *domain.Domain, err error) {
+	m, described := d.machine, d.Device
+	if domains := m.domains.Add(1); m.makeRoom != nil {
+		err = m.makeRoom(int(domains))
+	}
+	if err == nil {
+		described.NICs = m.workingRails(described)
+		spawned, err = domain.Spawn(c, m.domainConfig(described, forOneThread))
+	}
+	if err != nil {
+		m.domains.Add(-1)
+	}
+	return spawned, err
+}
+
 func (d *device) bury(stopped actors.ChildStopped) {
 	i := slices.IndexFunc(d.current.domains, func(s servedDomain) bool { return s.Ref() == stopped.Ref })
 	ended := d.current.domains[i]
 	<-ended.Ended()
+	d.machine.domains.Add(-1)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()

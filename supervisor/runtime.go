@@ -39,6 +39,8 @@ type Options struct {
 	Log      *slog.Logger
 	// NCCL tries GPU memory, and sets the variables and the topology that NCCL needs.
 	NCCL bool
+	// MakeRoom, if set, is told how many domains there will be before another starts, and may refuse.
+	MakeRoom func(domains int) error
 	// SharedMemory makes the rings within this host the one device, in place of libfabric's.
 	SharedMemory bool
 }

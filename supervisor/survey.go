@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/weft/weft/domain"
 	"github.com/weft/weft/endpoint"
@@ -20,26 +21,27 @@ import (
 // Device is one or more NICs, and what they have been shown to do.
 type Device struct {
 	topology.Device
-	DeviceMemory  bool    // GPU memory can be registered by address
-	DMABuf        bool    // and as a DMA-BUF
-	GlobalRegions bool    // registering a registered range again is cheap
-	Ordered128    bool    // each aligned 128 bytes land whole
-	Latency       float32 // microseconds; 0: unknown
+	DeviceMemory bool    // GPU memory can be registered by address
+	DMABuf       bool    // and as a DMA-BUF
+	Ordered128   bool    // each aligned 128 bytes land whole
+	Latency      float32 // microseconds; 0: unknown
 	// NoDeviceMemory says why GPU memory cannot be registered in either way.
 	NoDeviceMemory error
 }
 
-// machine is what a runtime learnt at its start. It does not change.
+// machine is what a runtime learnt at its start. Only its count of domains changes.
 type machine struct {
 	settings  config.Settings
 	log       *slog.Logger
 	host      *topology.Host
 	found     fabric.Discovery // closed by the runtime's actor, last
 	forNCCL   bool
-	whole128  bool // NCCL may use LL and LL128
+	whole128  bool // NCCL relies on the provider's promise to keep each 128 bytes whole
 	physical  int  // devices
 	driver    *gpu.Driver
 	abilities map[*fabric.NIC]domain.Abilities
+	makeRoom  func(domains int) error // may be nil
+	domains   atomic.Int32            // that are running
 }
 
 var errHostMemoryOnly = errors.New("the Go library moves host memory only")
@@ -66,7 +68,7 @@ func Query(s config.Settings) fabric.Query {
 }
 
 func survey(o Options) (_ *machine, _ []Device, err error) {
-	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL,
+	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL, makeRoom: o.MakeRoom,
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
 	if o.SharedMemory {
@@ -89,12 +91,11 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	}()
 	m.found = found
 	reason := m.chooseProtocol(o.Settings.Protocol, &found.NICs[0].Traits)
-	usable, err := m.probe(found.NICs, o.NCCL, noDriver)
-	if err != nil {
+	if err := m.probe(noDriver); err != nil {
 		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
 	}
-	grouped, err := m.host.Devices(usable, m.settings)
-	if err != nil && usable[0].TCP() && len(found.PassedOver) > 0 && m.settings.Rails == nil {
+	grouped, err := m.host.Devices(found.NICs, m.settings)
+	if err != nil && found.NICs[0].TCP() && len(found.PassedOver) > 0 && m.settings.Rails == nil {
 		err = fmt.Errorf("%w (passed over: %v)", err, found.PassedOver)
 	}
 	if err != nil {
@@ -139,40 +140,9 @@ func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) str
 	return "the provider has no writes with completion data"
 }
 
-// probe returns the NICs that open. One that does not is left out with a
-// warning, unless it was asked for by name or no other is left.
-func (m *machine) probe(nics []*fabric.NIC, forNCCL bool, noDriver error) (usable []*fabric.NIC, err error) {
-	if m.driver != nil && nics[0].Traits.DeviceMemory {
-		defer m.driver.Hold()()
-	}
-	var failures []error
-	for _, nic := range nics {
-		found, err := domain.Abilities{NoDeviceMemory: noDriver, NoDMABuf: noDriver}, error(nil)
-		if forNCCL {
-			found, err = domain.Probe(nic, m.settings, m.driver, noDriver)
-		}
-		switch {
-		case err == nil:
-			m.abilities[nic], usable = found, append(usable, nic)
-		case slices.Contains(slices.Concat(m.settings.Rails...), nic.Name):
-			return nil, err
-		default:
-			failures = append(failures, err)
-		}
-	}
-	if len(usable) == 0 {
-		return nil, failures[0]
-	}
-	for _, failure := range failures {
-		m.log.Warn("leaving a NIC out: " + failure.Error())
-	}
-	return usable, nil
-}
-
 // describe claims for a device only what all its NICs can do.
 func (m *machine) describe(device topology.Device) Device {
-	d := Device{Device: device, Ordered128: true, Latency: m.host.LatencyMicros(),
-		GlobalRegions: m.settings.MRCache && !device.NICs[0].Traits.EndpointMR && m.settings.Scope != config.ScopeThread}
+	d := Device{Device: device, Ordered128: true, Latency: m.host.LatencyMicros()}
 	var noAddress, noDMABuf error
 	for _, nic := range device.NICs {
 		found := m.abilities[nic]
@@ -186,22 +156,24 @@ func (m *machine) describe(device topology.Device) Device {
 }
 
 func (m *machine) prepareNCCL(devices []Device, grouped []topology.Device) error {
-	whole128 := true
+	delivery := topology.Delivery{Provider: m.provider(), Protocol: m.settings.Protocol, GPUDirect: true, Promised: true}
 	for _, d := range devices {
 		if err := m.host.CheckGPUDirect(d.NoDeviceMemory, m.settings); err != nil {
 			return &wire.Error{Kind: wire.Fabric, Err: err}
 		}
-		whole128 = whole128 && d.Ordered128
+		delivery.GPUDirect = delivery.GPUDirect && d.NoDeviceMemory == nil
+		delivery.Promised = delivery.Promised && d.Ordered128
 	}
 	m.host.ApplyNCCLDefaults(m.log)
 	if err := m.host.Publish(grouped); err != nil {
 		m.log.Warn("NCCL may misjudge this host's topology: " + err.Error())
 	}
-	topology.LimitProtocols(whole128, m.log)
-	if whole128 {
+	order, reason := m.host.Order(delivery)
+	topology.LimitProtocols(order, reason, m.log)
+	if order != topology.Unordered {
 		// The NIC keeps a line whole for a GPU that polls it, and a copy by the CPU does not.
-		m.settings.EagerMax, m.whole128 = -1, true
-		m.log.Info("small messages are written by the NIC, whatever OFI_NCCL_EAGER_MAX_SIZE says, so that LL and LL128 are safe")
+		m.settings.EagerMax, m.whole128 = -1, delivery.Promised
+		m.log.Info("small messages are written by the NIC, whatever OFI_NCCL_EAGER_MAX_SIZE says, since a GPU may poll them")
 	}
 	return nil
 }

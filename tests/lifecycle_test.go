@@ -57,6 +57,8 @@ func TestKeepsNCCLOffLL(t *testing.T) {
 	expectIn(t, harness.Job{Scenario: "environment", Setup: ordered}.Run(t), "NCCL_PROTO=(unset)\n")
 	unordered := ordered.With(harness.Env("STRICT_LACKS=order-128"))
 	expectIn(t, harness.Job{Scenario: "environment", Setup: unordered}.Run(t), "NCCL_PROTO=simple\n")
+	slingshot := harness.Strict("cxi").With(harness.GPU, harness.Env("FI_CXI_ENABLE_WRITEDATA=1"))
+	expectIn(t, harness.Job{Scenario: "environment", Setup: slingshot}.Run(t), "NCCL_PROTO=^LL128\n")
 }
 
 func TestSoak(t *testing.T) {

@@ -38,16 +38,15 @@ func TestPropertiesClaimOnlyWhatWorks(t *testing.T) {
 		setup harness.Setup
 		want  string
 	}{
-		"tcp":               {harness.Setup{}, "pointers=1 global=1"},
-		"tcp with a GPU":    {harness.Faults().With(harness.GPU), "pointers=1 global=1"},
-		"no cache":          {harness.Env("OFI_NCCL_MR_CACHE_DISABLE=1"), "pointers=1 global=0"},
-		"efa without a GPU": {harness.Strict("efa"), "pointers=1 global=1"},
-		"efa":               {efa, "pointers=7 global=1"},
-		"no DMA-BUF":        {efa.With(harness.Env("STRICT_LACKS=dmabuf")), "pointers=3 global=1"},
-		"DMA-BUF off":       {efa.With(harness.Env("OFI_NCCL_DISABLE_DMABUF=1")), "pointers=3 global=1"},
-		"only DMA-BUF":      {efa.With(harness.Env("STRICT_LACKS=peer-memory")), "pointers=5 global=1"},
-		"needs CUDA calls":  {efa.With(harness.Env("STRICT_LACKS=cuda-free-path")), "pointers=1 global=1"},
-		"cxi":               {harness.Strict("cxi").With(harness.GPU), "pointers=7 global=0"},
+		"tcp":               {harness.Setup{}, "pointers=1 "},
+		"tcp with a GPU":    {harness.Faults().With(harness.GPU), "pointers=1 "},
+		"efa without a GPU": {harness.Strict("efa"), "pointers=1 "},
+		"efa":               {efa, "pointers=7 "},
+		"no DMA-BUF":        {efa.With(harness.Env("STRICT_LACKS=dmabuf")), "pointers=3 "},
+		"DMA-BUF off":       {efa.With(harness.Env("OFI_NCCL_DISABLE_DMABUF=1")), "pointers=3 "},
+		"only DMA-BUF":      {efa.With(harness.Env("STRICT_LACKS=peer-memory")), "pointers=5 "},
+		"needs CUDA calls":  {efa.With(harness.Env("STRICT_LACKS=cuda-free-path")), "pointers=1 "},
+		"cxi":               {harness.Strict("cxi").With(harness.GPU), "pointers=7 "},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -9,16 +9,19 @@
 
 nccl_result_t net_devices(int *count) {
   *count = 0;
+  if (is_refusing()) return *count = count_placeholders(), NCCL_SUCCESS;
   ENTER();
   return core->count_devices(count);
 }
 
 nccl_result_t net_describe(int device, weft_device *description) {
+  if (is_refusing()) return *description = placeholder(), NCCL_SUCCESS;
   ENTER();
   return core->describe(device, description);
 }
 
 nccl_result_t net_fuse(int *device, int *members, int count, int room, bool outlives_unload) {
+  if (is_refusing()) return *device = copy_placeholder(), NCCL_SUCCESS;
   ENTER();
   if (count < 1 || count > room)
     return refuse(NCCL_INVALID_ARGUMENT, "cannot fuse %d devices: a group has 1 to %d", count, room);
@@ -27,6 +30,7 @@ nccl_result_t net_fuse(int *device, int *members, int count, int room, bool outl
 
 nccl_result_t net_listen(void *context, int device, void *handle, void **listener) {
   *listener = NULL;
+  if (is_refusing()) return repeat_refusal("listen");
   ENTER();
   if (!handle) return refuse(NCCL_INVALID_ARGUMENT, "listen: the handle is NULL");
   return core->listen((uintptr_t)context, device, handle, (uintptr_t *)listener);
@@ -34,6 +38,7 @@ nccl_result_t net_listen(void *context, int device, void *handle, void **listene
 
 nccl_result_t net_connect(void *context, int device, void *handle, void **comm) {
   *comm = NULL;
+  if (is_refusing()) return repeat_refusal("connect");
   ENTER();
   if (!handle) return refuse(NCCL_INVALID_ARGUMENT, "connect: the handle is NULL");
   return core->connect((uintptr_t)context, device, handle, (weft_comm **)comm);
@@ -87,7 +92,7 @@ nccl_result_t net_close_listener(void *listener) {
 }
 
 nccl_result_t net_finalize(void *context) {
-  if (!context) return NCCL_SUCCESS;
+  if (!context || finalize_refusal(context)) return NCCL_SUCCESS;
   ENTER();
   core->finalize((uintptr_t)context);
   return NCCL_SUCCESS;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "shim.h"
 
@@ -87,7 +88,17 @@ static void detach(void) {
 // An exit handler runs at dlclose too, and at exit it precedes libfabric's destructor.
 static void detach_at_end(void) { atexit(detach); }
 
+// Go raises the soft limit on open files as it starts. The host may rely on its own: select
+// overruns its sets beyond 1,024, and the programs that the host starts inherit the limit.
+static void restore_file_limit(struct rlimit before) {
+  struct rlimit now;
+  if (!getrlimit(RLIMIT_NOFILE, &now) && now.rlim_max == before.rlim_max && now.rlim_cur == now.rlim_max - 1)
+    setrlimit(RLIMIT_NOFILE, &before);
+}
+
 static void load(void) {
+  struct rlimit files;
+  getrlimit(RLIMIT_NOFILE, &files);
   // After a dlclose of the shim, the core is still there.
   void *library = dlopen(core_path, RTLD_NOW | RTLD_NOLOAD);
   if (!library) library = open_core();
@@ -97,12 +108,14 @@ static void load(void) {
     return;
   }
   struct weft_core *found = dlsym(library, "weft_core");
-  if (!found || (!found->forked && !found->is_build(WEFT_BUILD_ID))) {
+  bool matches = found && (found->forked || found->is_build(WEFT_BUILD_ID));  // waits until Go has started
+  restore_file_limit(files);
+  if (!matches) {
     snprintf(load_problem, sizeof load_problem, "%.800s is from another build than the plugin (%s); install both again",
              core_path, WEFT_BUILD_ID);
     return;
   }
-  core = found;
+  __atomic_store_n(&core, found, __ATOMIC_RELEASE);
   if (core->forked) return;
 
   // Ending a thread loads the unwinder, which would deadlock under dlclose's lock.
@@ -113,7 +126,13 @@ static void load(void) {
   detach_at_end();
 }
 
-nccl_result_t enter(void) {
+// Go ends the process when it cannot start, so the room is checked first. A shortage may pass.
+static bool can_load(weft_cause *lack) {
+  return __atomic_load_n(&core, __ATOMIC_ACQUIRE) || dlopen(core_path, RTLD_NOW | RTLD_NOLOAD) || has_room_for_go(lack);
+}
+
+static nccl_result_t enter_or_say(weft_cause *lack) {
+  if (!can_load(lack)) return refuse(NCCL_SYSTEM_ERROR, "%s", lack->text);
   pthread_once(&load_once, load);
   if (!core) return refuse(NCCL_SYSTEM_ERROR, "%s", load_problem);
   if (core->forked)
@@ -121,12 +140,19 @@ nccl_result_t enter(void) {
   return NCCL_SUCCESS;
 }
 
-nccl_result_t start(nccl_debug_logger_t logger, void **context) {
-  if (context) *context = NULL;
+nccl_result_t enter(void) {
+  weft_cause lack;
+  return enter_or_say(&lack);
+}
+
+void use_logger(nccl_debug_logger_t logger) {
   if (logger) __atomic_store_n(&host_logger, logger, __ATOMIC_RELEASE);
-  nccl_result_t result = enter();
+}
+
+nccl_result_t start(nccl_debug_logger_t logger, void **context, weft_cause *cause) {
+  nccl_result_t result = enter_or_say(cause);
   if (result) return result;
-  result = core->init(logger, (uintptr_t *)context);
+  result = core->init(logger, (uintptr_t *)context, cause);
   // Providers and GPU drivers have now registered their own exit handlers. Get ahead of them.
   if (!result) pthread_once(&started_once, detach_at_end);
   return result;

@@ -14,9 +14,27 @@ extern struct weft_core *core;
 
 // Makes the core ready for a call, or says why it cannot be.
 nccl_result_t enter(void);
-nccl_result_t start(nccl_debug_logger_t logger, void **context);
+// Fills in the cause if weft is installed and will not run. A broken installation gives none.
+nccl_result_t start(nccl_debug_logger_t logger, void **context, weft_cause *cause);
+void use_logger(nccl_debug_logger_t logger);
 // Warns through NCCL's logger and returns the result.
 nccl_result_t refuse(nccl_result_t result, const char *format, ...) __attribute__((cold, format(printf, 2, 3)));
+
+// room.c
+
+// Says what the process lacks, if it cannot hold the Go runtime.
+bool has_room_for_go(weft_cause *lack);
+
+// refusal.c
+
+nccl_result_t net_init(nccl_debug_logger_t logger, void **context);
+// While this is true, the functions below stand in for the core.
+bool is_refusing(void);
+bool finalize_refusal(void *context);  // false for a context of the core's
+int count_placeholders(void);
+int copy_placeholder(void);  // returns the copy's index
+weft_device placeholder(void);
+nccl_result_t repeat_refusal(const char *call);
 
 // control.c
 

@@ -5,21 +5,21 @@
 
 #include "shim.h"
 
-static nccl_result_t init_v6(nccl_debug_logger_t log) { return start(log, NULL); }
+static nccl_result_t init_v6(nccl_debug_logger_t log) { return net_init(log, NULL); }
 
-static nccl_result_t init_v10(nccl_debug_logger_t log, nccl_profiler_callback_t profile) { return start(log, NULL); }
+static nccl_result_t init_v10(nccl_debug_logger_t log, nccl_profiler_callback_t profile) { return net_init(log, NULL); }
 
 static nccl_result_t init_v11(void **context, uint64_t comm_id, nccl_net_comm_config_t *config,
                               nccl_debug_logger_t log, nccl_profiler_callback_t profile) {
-  return start(log, context);
+  return net_init(log, context);
 }
 
-// Each version's properties are those of the one before, and more. Fields not named are zero.
+// Each version's properties are those of the one before, and more. Fields not named are zero,
+// reg_is_global among them: 1 would have NCCL 2.20 to 2.23 register user buffers on a comm of their own.
 #define PROPERTIES_V6                                                                                       \
-  .name = d.name, .pci_path = d.pci_path, .guid = device, .port = 1, .ptr_support = d.pointer_types,        \
+  .name = d.name, .pci_path = d.pci_path, .guid = d.guid, .port = 1, .ptr_support = d.pointer_types,        \
   .speed = d.megabits, .latency = d.latency_us, .max_comms = d.max_comms, .max_recvs = WEFT_GROUP_MAX
-#define PROPERTIES_V8 PROPERTIES_V6, .reg_is_global = d.global_regions
-#define PROPERTIES_V9 PROPERTIES_V8, .max_p2p_bytes = d.max_message, .max_coll_bytes = d.max_message
+#define PROPERTIES_V9 PROPERTIES_V6, .max_p2p_bytes = d.max_message, .max_coll_bytes = d.max_message
 #define PROPERTIES_V11 PROPERTIES_V9, .max_multi_request_size = 1
 #define PROPERTIES_V12 PROPERTIES_V11, .rail_id = NCCL_NET_ID_UNDEF, .plane_id = NCCL_NET_ID_UNDEF
 
@@ -45,13 +45,12 @@ static int list_members(const weft_device *device, int *members, int room) {
 
 DEFINE_PROPERTIES(v6, PROPERTIES_V6, NO_MEMBERS)
 DEFINE_PROPERTIES(v7, PROPERTIES_V6, NO_MEMBERS)
-DEFINE_PROPERTIES(v8, PROPERTIES_V8, NO_MEMBERS)
+DEFINE_PROPERTIES(v8, PROPERTIES_V6, NO_MEMBERS)
 DEFINE_PROPERTIES(v9, PROPERTIES_V9, WITH_MEMBERS)
 DEFINE_PROPERTIES(v11, PROPERTIES_V11, WITH_MEMBERS)
 DEFINE_PROPERTIES(v12, PROPERTIES_V12, WITH_MEMBERS)
 
 // The releases of NCCL that speak v9 and v10 remember fused devices across an unload.
-// Later ones would take them for physical devices.
 static nccl_result_t make_vdevice_v9(int *device, nccl_net_vdevice_props_v9_t *group) {
   return net_fuse(device, group->devs, group->ndevs, NCCL_NET_MAX_DEVS_PER_NIC_V11, true);
 }

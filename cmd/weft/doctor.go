@@ -53,7 +53,7 @@ the same launcher, container and variables.
 
 The exit status is 1 if a check failed, or with --strict if one warned.`,
 		Example: `  weft doctor
-  NCCL_NET_PLUGIN=weft srun -N 16 weft doctor --strict --json`,
+  NCCL_NET_PLUGIN=weft NCCL_NET=weft srun -N 16 weft doctor --strict --json`,
 		Args: cobra.NoArgs,
 	}
 	asJSON := jsonFlag(cmd)

@@ -73,10 +73,10 @@ func pluginCure() string {
 	for _, relative := range []string{".", "../lib", "../lib64"} {
 		dir := filepath.Join(filepath.Dir(self), relative)
 		if _, err := os.Stat(filepath.Join(dir, pluginFile)); err == nil {
-			return fmt.Sprintf(`export NCCL_NET_PLUGIN=weft LD_LIBRARY_PATH="%s${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"`, dir)
+			return fmt.Sprintf(`export NCCL_NET_PLUGIN=weft NCCL_NET=weft LD_LIBRARY_PATH="%s${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"`, dir)
 		}
 	}
-	return "install the plugin (make install), put its folder in LD_LIBRARY_PATH and set NCCL_NET_PLUGIN=weft"
+	return "install the plugin (make install), put its folder in LD_LIBRARY_PATH and set NCCL_NET_PLUGIN=weft NCCL_NET=weft"
 }
 
 func (d *diagnosis) checkTuner(ctx context.Context) {

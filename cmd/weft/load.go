@@ -7,6 +7,7 @@ package main
 #include <link.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 // How NCCL's table of version 6 begins.
 typedef void (*logger)(int level, unsigned long subsystems, const char *file, int line, const char *format, ...);
@@ -25,8 +26,11 @@ static void keep_warning(int level, unsigned long subsystems, const char *file, 
 	va_end(arguments);
 }
 
-// Returns NULL, or why init failed.
-static const char *start_plugin(table *plugin) { return plugin->init(keep_warning) ? last_warning : NULL; }
+// Returns NULL, or why init failed. Without NCCL_NET, the plugin would put off its refusal.
+static const char *start_plugin(table *plugin) {
+	setenv("NCCL_NET", plugin->name, 1);
+	return plugin->init(keep_warning) ? last_warning : NULL;
+}
 
 // Sets text to the library's path, or to why there is none.
 static void *open_library(const char *name, const char **text) {

@@ -12,7 +12,7 @@ import (
 
 // A Device is what NCCL is offered: one NIC, or several as rails.
 type Device struct {
-	Name    string        // unique, and the same from run to run
+	Name    string        // the same from run to run; unique, but for a fused group of one
 	PCIPath string        // of the first NIC; empty for a virtual one
 	Speed   uint64        // bit/s, of all the NICs together
 	NICs    []*fabric.NIC // one for each rail; a NIC may carry several
@@ -134,7 +134,11 @@ func Fuse(devices []Device, members []int) (Device, error) {
 		return Device{}, fmt.Errorf("%w: %s would have %d rails, and the most is %d", ErrBadFusion, name, len(fused.NICs), config.MaxRails)
 	}
 	first := devices[members[0]]
-	fused.Name, fused.PCIPath, fused.CPUs = uniqueName(name, devices), first.PCIPath, first.CPUs
+	fused.Name, fused.PCIPath, fused.CPUs = first.Name, first.PCIPath, first.CPUs
+	// NCCL 2.24 to 2.26 ask for a group of one in place of each NIC, and count it twice under a new name.
+	if len(members) > 1 {
+		fused.Name = uniqueName(name, devices)
+	}
 	return fused, nil
 }
 

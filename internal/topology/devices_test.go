@@ -121,7 +121,7 @@ func TestFuse(t *testing.T) {
 	for _, c := range []struct {
 		members []int
 		name    string
-	}{{[]int{2, 0}, "c+a"}, {[]int{2, 0}, "c+a#2"}, {[]int{1}, "b#2"}, {[]int{0, 1, 2, 3, 4, 5, 6, 7}, "a+b+c+d+e+f+g+h"}} {
+	}{{[]int{2, 0}, "c+a"}, {[]int{2, 0}, "c+a#2"}, {[]int{1}, "b"}, {[]int{0, 1, 2, 3, 4, 5, 6, 7}, "a+b+c+d+e+f+g+h"}} {
 		d, err := Fuse(devices, c.members)
 		if err != nil || d.Name != c.name || d.Speed != uint64(len(c.members))*10e9 || len(d.NICs) != len(c.members) ||
 			d.NICs[0] != devices[c.members[0]].NICs[0] || !slices.Equal(d.Members, c.members) {

@@ -3,7 +3,7 @@
 //
 // A runtime calls it in this order: Detect, ApplyDefaults, (libfabric finds the
 // NICs), Devices; and under NCCL then CheckGPUDirect, ApplyNCCLDefaults,
-// Publish and LimitProtocols. Every step may be repeated by a later start.
+// Publish, Order and LimitProtocols. Every step may be repeated by a later start.
 package topology
 
 import (

@@ -19,6 +19,9 @@ type platform struct {
 	nearGPU   bool    // use only the NICs that share a switch with a GPU
 	hidden    []slot  // the layout that the hypervisor hides
 	variables []variable
+
+	// orderedWrites means that EFA's writes keep each 128 bytes whole, though the NIC declines to promise it.
+	orderedWrites bool
 }
 
 type variable struct{ name, value string }
@@ -66,7 +69,8 @@ var platforms = []platform{
 	{products: []string{"p4d.24xlarge", "p4de.24xlarge"}, protocol: sendRecv, scope: process, latency: 75, gpuDirect: true, hidden: p4dLayout, variables: efaBuffers},
 	{products: []string{"p5.4xlarge"}, protocol: sendRecv, scope: process, latency: 75, variables: efaForkSafety},
 	{products: []string{"p5.*", "p5e.*"}, protocol: rdma, scope: process, latency: 75, gpuDirect: true, variables: efaHopper},
-	{products: []string{"p5en.*", "p6-b200.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch},
+	{products: []string{"p5en.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch, orderedWrites: true},
+	{products: []string{"p6-b200.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch},
 	{products: []string{"p6e-gb200.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, nearGPU: true, variables: efaHopper},
 	{products: []string{"p[5-9]*.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaHopper},
 	{products: []string{"g5.48xlarge"}, protocol: sendRecv, scope: process, latency: 75, hidden: g5Layout, variables: efaForkSafety},

@@ -79,16 +79,47 @@ func TestMissingGPUDirect(t *testing.T) {
 	}
 }
 
-func TestLLIsKeptOffUnlessSafe(t *testing.T) {
-	log, logged := cleanEnvironment(t)
-	if LimitProtocols(true, log); config.Getenv("NCCL_PROTO") != "" {
-		t.Error("LL was turned off on a safe network")
+func TestNCCLKeepsTheProtocolsThatAreSafe(t *testing.T) {
+	for _, c := range []struct {
+		product string
+		Delivery
+		want string
+	}{
+		{"p5.48xlarge", Delivery{"efa-direct", rdma, true, true}, ""},
+		{"p5.48xlarge", Delivery{"efa-direct", rdma, true, false}, "simple"},
+		{"p5en.48xlarge", Delivery{"efa-direct", rdma, true, false}, ""},
+		{"p5en.48xlarge", Delivery{"efa", rdma, true, false}, ""},
+		{"p5en.48xlarge", Delivery{"efa", sendRecv, true, false}, "simple"},
+		{"p5en.48xlarge", Delivery{"efa", rdma, false, false}, "simple"},
+		{"p5en.48xlarge", Delivery{"tcp", rdma, false, false}, "simple"},
+		{"p6-b200.48xlarge", Delivery{"efa", rdma, true, false}, "simple"},
+		{"", Delivery{"verbs", rdma, true, false}, ""},
+		{"", Delivery{"verbs;ofi_rxm", rdma, true, false}, ""},
+		{"", Delivery{"verbs;ofi_rxm", sendRecv, true, false}, "simple"},
+		{"", Delivery{"verbs", rdma, false, false}, "simple"},
+		{"", Delivery{"cxi", sendRecv, true, false}, "^LL128"},
+		{"", Delivery{"cxi", rdma, false, false}, "simple"},
+		{"", Delivery{"opx", rdma, true, false}, "simple"},
+	} {
+		log, logged := cleanEnvironment(t)
+		order, reason := (&Host{product: c.product, platform: platformOf(c.product)}).Order(c.Delivery)
+		for range 2 { // a second start finds its own value
+			LimitProtocols(order, reason, log)
+		}
+		if got := config.Getenv("NCCL_PROTO"); got != c.want || strings.Contains(logged.String(), "WARN") {
+			t.Errorf("%+v: NCCL_PROTO=%q; logged %s", c, got, logged)
+		}
 	}
-	for range 2 { // a second start finds its own value
-		LimitProtocols(false, log)
-	}
-	if config.Getenv("NCCL_PROTO") != "simple" || strings.Count(logged.String(), "\n") != 1 {
-		t.Errorf("NCCL_PROTO=%q; logged %s", config.Getenv("NCCL_PROTO"), logged)
+}
+
+func TestOnlyLL128IsUnsafeWhere8BytesStayWhole(t *testing.T) {
+	for value, warnings := range map[string]int{"LL": 0, "simple,ll": 0, "^LL128": 0, "LL128": 1, "^LL": 1} {
+		log, logged := cleanEnvironment(t)
+		t.Setenv("NCCL_PROTO", value)
+		t.Setenv("NCCL_NET_SHARED_BUFFERS", "0")
+		if LimitProtocols(Whole8, "", log); strings.Count(logged.String(), "level=WARN") != warnings {
+			t.Errorf("NCCL_PROTO=%s: logged %q", value, logged)
+		}
 	}
 }
 
@@ -109,8 +140,8 @@ func TestUnsafeChoicesAreKeptWithAWarning(t *testing.T) {
 			for _, value := range values {
 				log, logged := cleanEnvironment(t)
 				t.Setenv(c.name, value)
-				LimitProtocols(true, log)
-				LimitProtocols(false, log)
+				LimitProtocols(Whole128, "", log)
+				LimitProtocols(Unordered, "", log)
 				if strings.Count(logged.String(), "level=WARN") != warnings || config.Getenv(c.name) != value {
 					t.Errorf("%s=%q: logged %q", c.name, value, logged)
 				}

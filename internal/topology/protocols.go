@@ -14,19 +14,66 @@ const tornWrites = "the network may deliver a write out of order, which silently
 // collectives are those that NCCL_PROTO can set one by one.
 var collectives = []string{"broadcast", "reduce", "allgather", "reducescatter", "allreduce"}
 
-// LimitProtocols keeps NCCL off LL and LL128, unless every device keeps each
-// aligned 128 bytes whole. The user's own settings are kept, with a warning if
-// they are unsafe. Call it during init, since NCCL reads NCCL_PROTO after that.
-func LimitProtocols(whole128 bool, log *slog.Logger) {
-	if whole128 {
+// Order is the largest aligned block of a write that a GPU never sees in part. LL
+// polls a flag in each 8 bytes, and LL128 one in each 128.
+type Order int
+
+// The orders that matter to NCCL.
+const (
+	Unordered Order = 0
+	Whole8    Order = 8
+	Whole128  Order = 128
+)
+
+// Delivery says how bytes reach a receive buffer.
+type Delivery struct {
+	Provider  string
+	Protocol  config.Protocol
+	GPUDirect bool
+	Promised  bool // the provider has promised to keep each 128 bytes whole
+}
+
+// Order returns what the provider has promised, or else what the platform's own
+// stack relies on for the same kind of write, and the reason.
+func (h *Host) Order(d Delivery) (Order, string) {
+	provider, _, _ := strings.Cut(d.Provider, ";")
+	writes := d.Protocol == config.ProtocolRDMA
+	switch {
+	case d.Promised:
+		return Whole128, "the provider keeps each 128 bytes whole"
+	case !d.GPUDirect:
+		return Unordered, tornWrites
+	case writes && provider == "verbs":
+		return Whole128, "NCCL's own InfiniBand transport relies on the same writes"
+	case writes && strings.HasPrefix(provider, "efa") && h.platform.orderedWrites:
+		return Whole128, "aws-ofi-nccl relies on the same writes on " + h.product
+	case provider == "cxi":
+		return Whole8, "Slingshot keeps the 8 bytes of LL whole, and promises nothing for the 128 of LL128"
+	}
+	return Unordered, tornWrites
+}
+
+// LimitProtocols keeps NCCL off the protocols that need more order than there is.
+// The user's own settings are kept, with a warning if they are unsafe. Call it
+// during init, since NCCL reads NCCL_PROTO after that.
+func LimitProtocols(order Order, reason string, log *slog.Logger) {
+	if order == Whole128 {
+		log.Info("NCCL may use LL and LL128: " + reason)
 		return
+	}
+	safe, unsafe := "simple", []string{"ll", "ll128"}
+	if order == Whole8 {
+		safe, unsafe = "^LL128", []string{"ll128"}
 	}
 	switch chosen := config.Getenv("NCCL_PROTO"); {
 	case chosen == "":
-		config.Publish("NCCL_PROTO", "simple")
-		log.Info("set NCCL_PROTO=simple: " + tornWrites)
-	case allowsLL(chosen):
-		log.Warn(fmt.Sprintf("NCCL_PROTO=%.200q is unsafe here: %s; unset it, or set it to simple", chosen, tornWrites))
+		config.Publish("NCCL_PROTO", safe)
+		log.Info("set NCCL_PROTO=" + safe + ": " + reason)
+	case slices.ContainsFunc(unsafe, func(protocol string) bool { return allows(chosen, protocol) }):
+		log.Warn(fmt.Sprintf("NCCL_PROTO=%.200q is unsafe here: %s; unset it, or set it to %s", chosen, reason, safe))
+	}
+	if order == Whole8 {
+		return
 	}
 	// Point-to-point traffic ignores NCCL_PROTO. These two put it on LL.
 	for _, risky := range []struct {
@@ -39,10 +86,10 @@ func LimitProtocols(whole128 bool, log *slog.Logger) {
 	}
 }
 
-// allowsLL reports whether a value of NCCL_PROTO leaves LL or LL128 on for any
+// allows reports whether a value of NCCL_PROTO leaves a protocol on for any
 // collective. The value is entries between semicolons, a later one overriding
 // an earlier: "[collective:][^]protocol,...". NCCL trims no spaces.
-func allowsLL(setting string) bool {
+func allows(setting, protocol string) bool {
 	safe := make(map[string]bool)
 	for _, entry := range tokens(strings.ToLower(setting), ';') {
 		targets, parts := collectives, tokens(entry, ':')
@@ -53,10 +100,8 @@ func allowsLL(setting string) bool {
 			targets, parts = parts[:1], parts[1:]
 		}
 		list, excluded := strings.CutPrefix(parts[0], "^")
-		names := tokens(list, ',')
-		ll, ll128 := slices.Contains(names, "ll") != excluded, slices.Contains(names, "ll128") != excluded
 		for _, collective := range targets {
-			safe[collective] = !ll && !ll128
+			safe[collective] = slices.Contains(tokens(list, ','), protocol) == excluded
 		}
 	}
 	return slices.ContainsFunc(collectives, func(collective string) bool { return !safe[collective] })

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/fabric"
 )
 
 // attribute returns the text of a sysfs file, or "". It costs three system
@@ -135,3 +137,6 @@ func (p pciPath) efaFunction() int {
 	guid, _ := strconv.ParseUint(strings.ReplaceAll(p.read("infiniband/"+names[0].Name()+"/node_guid"), ":", ""), 16, 64)
 	return int(guid & 0xff)
 }
+
+// Model returns the same text for NICs that are the same product under the same provider.
+func Model(nic *fabric.NIC) string { return nic.Provider + " " + pciID(nic.PCIPath) }

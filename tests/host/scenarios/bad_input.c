@@ -130,6 +130,7 @@ SCENARIO(too_large, 2) {
 
 // The test sets a variable to a value that cannot work. Once that is gone, init succeeds.
 SCENARIO(bad_setting, 1) {
+  setenv("NCCL_NET", "weft", true);  // so that a refusal fails init itself
   plugin_load();
   for (int attempt = 0; attempt < 2; attempt++) {
     EXPECT(net_init(), option("code", -1));

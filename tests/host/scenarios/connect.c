@@ -27,7 +27,8 @@ SCENARIO(properties, 1) {
     EXPECT(p->max_multi_request_size, 1);
     EXPECT(p->force_flush | p->net_device_type | p->net_device_version, 0);
     EXPECT(p->rail_id & p->plane_id, NCCL_NET_ID_UNDEF);
-    printf("device %s pointers=%d global=%d\n", p->name, p->ptr_support, p->reg_is_global);
+    EXPECT(p->reg_is_global, 0);
+    printf("device %s pointers=%d guid=%lx\n", p->name, p->ptr_support, p->guid);
   }
 }
 

@@ -55,6 +55,7 @@ static bool try_init(void) {
 
 // Makes the Nth libfabric call of a whole life fail, for every N. Whatever that breaks works when tried again.
 SCENARIO(sweep, 1) {
+  setenv("NCCL_NET", "weft", true);  // so that a refusal fails init itself
   plugin_load();
   allow_warnings();
   long lives = 0, visible = 0;

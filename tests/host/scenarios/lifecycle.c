@@ -57,6 +57,7 @@ SCENARIO(ends_by_unload, 2) {
 // With retried=1 the first init fails before any provider has registered its exit handler.
 SCENARIO(ends_by_exit, 2) {
   if (option("retried", 0)) {
+    setenv("NCCL_NET", "weft", true);  // so that a refusal fails init itself
     plugin_load();
     setenv("WEFT_PROGRESS", "wrong", true);
     EXPECT(net_init(), NCCL_INVALID_ARGUMENT);

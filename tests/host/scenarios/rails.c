@@ -34,6 +34,9 @@ SCENARIO(fuse, 1) {
   OK(net_properties(single, &properties));
   EXPECT(properties.v_props.ndevs, 1);
   EXPECT(properties.v_props.devs[0], 1);
+  nccl_net_properties_v12_t member;
+  OK(net_properties(1, &member));
+  CHECK(!strcmp(properties.name, member.name), "NCCL would count %s and %s as two NICs", member.name, properties.name);
 
   int all = device_count(), none;
   EXPECT(net_fuse(2, (int[]){0, 99}, &none), NCCL_INVALID_ARGUMENT);
@@ -42,12 +45,20 @@ SCENARIO(fuse, 1) {
   expect_warning("fuse");
   EXPECT(device_count(), all);
 
-  // Fused devices last as long as the plugin is loaded.
+  // An NCCL that remembers its fused devices goes on to use them.
   OK(net_finalize());
   OK(net_init());
   expect_fused(fused, 0, 1);
+  EXPECT(device_count(), all);
 
-  // Only the releases of NCCL that speak v9 and v10 remember them beyond that.
+  // One that has forgotten them counts the devices straight after init, though the plugin stayed loaded.
+  OK(net_finalize());
+  OK(net_init());
+  EXPECT(device_count(), abi <= 10 ? all : physical);
+  OK(net_fuse(2, (int[]){0, 1}, &fused));
+  EXPECT(fused, physical);
+
+  // Only the releases of NCCL that speak v9 and v10 remember them across an unload.
   plugin_close();
   plugin_open();
   EXPECT(device_count(), abi <= 10 ? all : physical);
