@@ -4,6 +4,7 @@
 # make uninstall    takes that back
 # make dist         a relocatable archive for glibc 2.28, in $(DIST); ARCH=arm64 cross-builds
 # make test         every test that needs no virtual machine
+# make test-nccl    every scenario under every pinned release of NCCL, on a stand-in GPU
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
 # make test-dist    builds both architectures' archives, and runs this one's
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
@@ -44,7 +45,7 @@ VERSION ?= $(shell scripts/version)
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host test-programs demo test test-verbs soak chaos lint clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo test test-nccl test-verbs soak chaos lint clean build-packages test-packages always
 .PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
@@ -95,7 +96,11 @@ demo: plugin host
 
 test: test-packages
 	@$(if $(NO_STAND_INS),echo 'Leaving out the tests under NCCL and on the EFA provider: they need $(NO_STAND_INS).')
-	scripts/with-libfabrics $(GO) test -race -count=1 -timeout 15m ./...
+	scripts/with-libfabrics scripts/with-nccl $(GO) test -race -count=1 -timeout 15m ./...
+
+test-nccl: test-packages
+	@$(if $(NO_STAND_INS),echo 'The tests under NCCL need $(NO_STAND_INS).' >&2; exit 1)
+	scripts/with-libfabrics scripts/with-nccl $(GO) test -count=1 -timeout 60m -v ./tests/nccl -matrix
 
 test-verbs: test-packages
 	@scripts/need-packages verbs
