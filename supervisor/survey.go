@@ -50,7 +50,9 @@ var errHostMemoryOnly = errors.New("the Go library moves host memory only")
 func Query(s config.Settings) fabric.Query {
 	q := fabric.Query{
 		Provider: s.Provider, Named: slices.Concat(s.Rails...), Interfaces: s.SocketInterfaces,
-		Exclude: s.ExcludeInterfaces, IPv6: s.IPv6, Publish: config.Publish,
+		Exclude: s.ExcludeInterfaces, Root: s.CommID, Publish: config.Publish,
+		NoIPv4: s.SocketFamily == config.FamilyIPv6,
+		NoIPv6: s.SocketFamily == config.FamilyIPv4 || s.SocketFamily == config.FamilyAny && !s.IPv6,
 	}
 	switch s.Protocol {
 	case config.ProtocolRDMA:
@@ -101,6 +103,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	m.checkAddresses(grouped)
 	m.physical = len(grouped)
 	devices := make([]Device, len(grouped))
 	for i, device := range grouped {

@@ -18,10 +18,10 @@ func TestDeviceChoice(t *testing.T) {
 	machine.IP("address add 198.18.100.1/24 dev rail2") // a NIC with two addresses is still one
 	device := regexp.MustCompile(`(?m)^device (\S+)`)
 	for setting, want := range map[string][]string{
-		"FI_PROVIDER=":              {"ib0", "rail2", "rail10"},
-		"FI_PROVIDER=tcp;ofi_rxm":   {"ib0", "rail2", "rail10"},
+		"FI_PROVIDER=":              {"ib0"},
+		"FI_PROVIDER=tcp;ofi_rxm":   {"ib0"},
 		"NCCL_SOCKET_IFNAME=rail":   {"rail2", "rail10"},
-		"NCCL_SOCKET_IFNAME=^rail":  {"docker0", "ib0"},
+		"NCCL_SOCKET_IFNAME=^rail":  {"ib0"},
 		"NCCL_SOCKET_IFNAME==rail2": {"rail2"},
 		"FI_TCP_IFACE=lo":           {"lo"},
 		"FI_NET_IFACE=ib0":          {"ib0"},

@@ -16,7 +16,7 @@ type env = map[string]string
 func TestDefaults(t *testing.T) {
 	want := Settings{
 		PeerTimeout: 10 * time.Second, EagerMax: 8192, ExcludeInterfaces: []string{"lo", "docker0"},
-		MRCache: true, DMABuf: true, GPUFlush: true, RequireGPUDirect: true, InspectDir: "/tmp",
+		IPv6: true, MRCache: true, DMABuf: true, GPUFlush: true, RequireGPUDirect: true, InspectDir: "/tmp",
 	}
 	blank := env{}
 	for _, row := range table {
@@ -62,7 +62,9 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		{"OFI_NCCL_DISABLE_DMABUF", on, func(s *Settings) { s.DMABuf = false }},
 		{"OFI_NCCL_DISABLE_GDR_REQUIRED_CHECK", on, func(s *Settings) { s.RequireGPUDirect = false }},
 		{"OFI_NCCL_GDR_FLUSH_DISABLE", on, func(s *Settings) { s.GPUFlush = false }},
-		{"OFI_NCCL_USE_IPV6_TCP", on, func(s *Settings) { s.IPv6 = true }},
+		{"OFI_NCCL_USE_IPV6_TCP", []string{"0", "no"}, func(s *Settings) { s.IPv6 = false }},
+		{"NCCL_SOCKET_FAMILY", []string{"AF_INET6", "af_inet6"}, func(s *Settings) { s.SocketFamily = FamilyIPv6 }},
+		{"NCCL_SOCKET_FAMILY", []string{"AF_INET4"}, func(*Settings) {}},
 		{"OFI_NCCL_EXCLUDE_TCP_IF", []string{"br0, br1"}, func(s *Settings) { s.ExcludeInterfaces = []string{"br0", "br1"} }},
 		{"OFI_NCCL_PROGRESS_MODEL", []string{"MANUAL"}, func(s *Settings) { s.ProgressModel = ProgressModelManual }},
 	} {

@@ -41,6 +41,8 @@ type Settings struct {
 	SocketInterfaces  string   // NCCL_SOCKET_IFNAME, in NCCL's syntax
 	ExcludeInterfaces []string // skipped by TCP unless named or alone
 	IPv6              bool
+	SocketFamily      Family
+	CommID            string // NCCL_COMM_ID
 
 	MRCache          bool
 	DMABuf           bool
@@ -88,12 +90,23 @@ const (
 	ProgressModelManual
 )
 
+// Family is the version of IP that TCP must use.
+type Family uint8
+
+// The families.
+const (
+	FamilyAny Family = iota
+	FamilyIPv4
+	FamilyIPv6
+)
+
 // The words for each value, in the order of its constants.
 var (
 	protocolWords      = []string{"auto", "rdma", "sendrecv"}
 	progressWords      = []string{"auto", "thread", "caller"}
 	scopeWords         = []string{"auto", "process", "thread"}
 	progressModelWords = []string{"unspec", "auto", "manual"}
+	familyWords        = []string{"AF_UNSPEC", "AF_INET", "AF_INET6"}
 )
 
 func (p Protocol) String() string      { return word(protocolWords, p) }

@@ -31,13 +31,23 @@ func oneOf[T ~uint8](words []string) syntax[T] {
 		accepts: strings.Join(words[:last], ", ") + " or " + words[last],
 		format:  func(v T) string { return word(words, v) },
 		parse: func(text string) (T, error) {
-			i := slices.Index(words, strings.ToLower(text))
+			i := slices.IndexFunc(words, func(word string) bool { return strings.EqualFold(word, text) })
 			if i < 0 {
 				return 0, errNotUnderstood
 			}
 			return T(i), nil
 		},
 	}
+}
+
+// family passes over other words, as NCCL does: job scripts that say IPv4 or AF_INET4 run there.
+var family = syntax[Family]{
+	accepts: "AF_INET or AF_INET6",
+	format:  func(f Family) string { return word(familyWords, f) },
+	parse: func(text string) (Family, error) {
+		f, _ := oneOf[Family](familyWords).parse(text)
+		return f, nil
+	},
 }
 
 // verbatim is for free text.

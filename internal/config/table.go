@@ -100,6 +100,16 @@ var table = []setting{
 		value:   bind(filter("name prefixes, with commas; a leading ^ excludes them, = asks for whole names"), func(s *Settings) *string { return &s.SocketInterfaces }),
 	},
 	{
+		name: "NCCL_SOCKET_FAMILY", fallback: "AF_UNSPEC",
+		meaning: "The version of IP that TCP must use. With any other value it takes IPv4, or IPv6 where that is what leads out.",
+		value:   bind(family, func(s *Settings) *Family { return &s.SocketFamily }),
+	},
+	{
+		name:    "NCCL_COMM_ID",
+		meaning: "Where NCCL's ranks meet. TCP prefers the interfaces on that subnet, as NCCL does.",
+		value:   bind(verbatim("host:port"), func(s *Settings) *string { return &s.CommID }),
+	},
+	{
 		name: "OFI_NCCL_PROTOCOL", fallback: "auto", yieldsTo: "WEFT_PROTOCOL",
 		meaning: "The same as WEFT_PROTOCOL, which wins if both name a protocol.",
 		value:   bind(oneOf[Protocol](protocolWords), func(s *Settings) *Protocol { return &s.Protocol }),
@@ -135,13 +145,13 @@ var table = []setting{
 		value:   bind(negatedFlag, func(s *Settings) *bool { return &s.GPUFlush }),
 	},
 	{
-		name: "OFI_NCCL_USE_IPV6_TCP", fallback: "0",
-		meaning: "Let TCP use IPv6 addresses.",
+		name: "OFI_NCCL_USE_IPV6_TCP", fallback: "1",
+		meaning: "Let TCP use IPv6 addresses. NCCL_SOCKET_FAMILY wins if it names a version.",
 		value:   bind(flag, func(s *Settings) *bool { return &s.IPv6 }),
 	},
 	{
 		name: "OFI_NCCL_EXCLUDE_TCP_IF", fallback: "lo,docker0",
-		meaning: "Interfaces that TCP skips. Loopback is still used when it is named, or is all there is.",
+		meaning: "Interfaces that TCP skips, beside those of containers and hypervisors. Loopback is still used when it is named, or is all there is.",
 		value:   bind(nameList, func(s *Settings) *[]string { return &s.ExcludeInterfaces }),
 	},
 	{

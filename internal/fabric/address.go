@@ -50,6 +50,8 @@ func (n *NIC) checkName(name []byte, size int) error {
 		if len(name) < 2 || len(name) > maxName || bytes.IndexByte(name, 0) != len(name)-1 {
 			return errors.New("it is not a string")
 		}
+	case isSocketFormat(n.format) && len(name) != size && isSocketAddress(name):
+		return errors.New("one host chose IPv4 and the other IPv6: set NCCL_SOCKET_FAMILY on every host, to a version that they all have")
 	case len(name) != size || size == 0:
 		return fmt.Errorf("it has %d bytes, and addresses here have %d", len(name), size)
 	case len(bytes.Trim(name, "\x00")) == 0:
@@ -60,6 +62,11 @@ func (n *NIC) checkName(name []byte, size int) error {
 		}
 	}
 	return nil
+}
+
+func isSocketAddress(name []byte) bool {
+	_, ok := socketAddress(name)
+	return ok
 }
 
 // socketAddress decodes a sockaddr_in or a sockaddr_in6.

@@ -4,6 +4,7 @@
 // for the flag. No other library's calls change.
 #define _GNU_SOURCE
 #include "descriptors.h"
+#include "pin.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,6 +40,7 @@ static void *replacement(const char *name) {
 	} calls[] = {
 		{"socket", own_socket},   {"accept", own_accept}, {"socketpair", own_socketpair},
 		{"eventfd", own_eventfd}, {"pipe", own_pipe},     {"epoll_create", own_epoll_create},
+		{"connect", weft_connect}, {"listen", weft_listen}, // see pin.c
 	};
 	for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
 		if (!strcmp(name, calls[i].name))

@@ -42,8 +42,10 @@ type Query struct {
 	// go before Named, which goes before Interfaces, and that before Exclude.
 	Named      []string // exact names, such as those of the rails
 	Interfaces string   // in NCCL_SOCKET_IFNAME's syntax
-	Exclude    []string // exact names; nil: docker0
-	IPv6       bool     // allow IPv6 where there is no IPv4
+	Exclude    []string // exact names
+	Root       string   // NCCL_COMM_ID: a host:port whose subnet is preferred
+	NoIPv4     bool
+	NoIPv6     bool
 
 	// Publish, if set, sets a variable in the environment. Discover calls it
 	// before libfabric first runs, and overrides nothing that the user chose.

@@ -42,18 +42,20 @@ func TestHiddenProviders(t *testing.T) {
 	}
 }
 
-// offers reads "name=address" pairs.
+// offers reads "name=address" pairs. A ! after one gives it the default route, and a ? the subnet of NCCL's root.
 func offers(list string) []offer {
 	var all []offer
 	for i, item := range strings.Fields(list) {
 		name, address, _ := strings.Cut(item, "=")
-		all = append(all, offer{i, name, netip.MustParseAddr(address)})
+		known := placement{order: i, leadsOut: strings.HasSuffix(address, "!"), nearRoot: strings.HasSuffix(address, "?")}
+		all = append(all, offer{index: i, name: name, ip: netip.MustParseAddr(strings.TrimRight(address, "!?")), placement: known})
 	}
 	return all
 }
 
 func TestChoiceOfInterfaces(t *testing.T) {
 	const host = "eth10=fd00::a eth10=10.0.0.10 eth2=10.0.0.2 eth2=10.0.1.2 ib0=10.1.0.1 docker0=172.17.0.1 lo=::1 lo=127.0.0.1"
+	const helpers = "docker_gwbridge=172.18.0.1 virbr0=192.168.122.1 br-0123456789ab=172.19.0.1 cni0=10.244.0.1 veth1f=fe80::9 "
 	const sixOnly = "eth0=fe80::1 eth0=fd00::1 lo=127.0.0.1"
 	for name, c := range map[string]struct {
 		host    string
@@ -62,21 +64,34 @@ func TestChoiceOfInterfaces(t *testing.T) {
 		want    string
 		wantErr string
 	}{
-		"each once, in order":    {host: host, want: "eth2=10.0.0.2 eth10=10.0.0.10 ib0=10.1.0.1"},
-		"loopback alone":         {host: "docker0=172.17.0.1 lo=127.0.0.1", query: Query{Exclude: []string{"lo", "docker0"}}, want: "lo=127.0.0.1"},
-		"other exclusions":       {host: host, query: Query{Exclude: []string{"eth2", "eth10", "ib"}}, want: "docker0=172.17.0.1 ib0=10.1.0.1"},
-		"prefix":                 {host: host, query: Query{Interfaces: "eth"}, want: "eth2=10.0.0.2 eth10=10.0.0.10"},
-		"named loopback":         {host: host, query: Query{Interfaces: "ib,lo"}, want: "ib0=10.1.0.1 lo=127.0.0.1"},
-		"exact":                  {host: host, query: Query{Interfaces: "=eth1,ib0"}, want: "ib0=10.1.0.1"},
-		"excluded prefix":        {host: host, query: Query{Interfaces: "^docker,eth"}, want: "ib0=10.1.0.1"},
-		"excluded exactly":       {host: host, query: Query{Interfaces: "^=docker0,eth,eth2,ib0"}, want: "eth10=10.0.0.10"},
-		"libfabric's goes first": {host: host, query: Query{Interfaces: "eth"}, iface: "lo", want: "lo=127.0.0.1"},
-		"a rail":                 {host: "eth0=10.0.0.1 lo=127.0.0.1", query: Query{Named: []string{"lo"}}, want: "eth0=10.0.0.1 lo=127.0.0.1"},
-		"IPv6 allowed":           {host: sixOnly, query: Query{IPv6: true}, want: "eth0=fd00::1"},
-		"IPv4 preferred":         {host: host, query: Query{IPv6: true, Interfaces: "eth10"}, want: "eth10=10.0.0.10"},
-		"IPv6 not allowed":       {host: sixOnly, query: Query{Interfaces: "eth"}, wantErr: "OFI_NCCL_USE_IPV6_TCP"},
-		"no such interface":      {host: host, iface: "eth3", wantErr: `FI_TCP_IFACE="eth3"`},
-		"no such prefix":         {host: host, query: Query{Interfaces: "en"}, wantErr: "docker0, eth2, eth10, ib0, lo"},
+		"InfiniBand first":        {host: host, want: "ib0=10.1.0.1"},
+		"each once, in order":     {host: host, query: Query{Exclude: []string{"ib0"}}, want: "eth2=10.0.0.2 eth10=10.0.0.10"},
+		"idle InfiniBand":         {host: "ib0=fe80::1 eth0=10.0.0.1", want: "eth0=10.0.0.1"},
+		"the root's subnet":       {host: "eth0=10.0.0.1! eth1=10.0.1.1 eth1=10.0.2.1?", want: "eth1=10.0.2.1"},
+		"loopback alone":          {host: helpers + "lo=127.0.0.1", query: Query{Exclude: []string{"lo"}}, want: "lo=127.0.0.1"},
+		"helpers":                 {host: helpers + "usb0=169.254.3.1 eth0=169.254.0.9 eth0=10.0.0.1 br-ex=10.0.1.1", want: "br-ex=10.0.1.1 eth0=10.0.0.1"},
+		"a helper that leads out": {host: "virbr0=10.0.0.1! lo=127.0.0.1", want: "virbr0=10.0.0.1"},
+		"helpers not excluded":    {host: helpers + sixOnly, query: Query{Interfaces: "^docker0,lo"}, want: "eth0=fd00::1"},
+		"a named helper":          {host: helpers + sixOnly, query: Query{Interfaces: "virbr"}, want: "virbr0=192.168.122.1"},
+		"aliases":                 {host: "eth0:1=10.0.0.9 eth0=10.0.0.1 eth1:a=10.0.1.1", want: "eth0=10.0.0.1 eth1:a=10.0.1.1"},
+		"link-local alone":        {host: helpers + "eth0=fe80::1 lo=127.0.0.1", want: "eth0=fe80::1"},
+		"prefix":                  {host: host, query: Query{Interfaces: "eth"}, want: "eth2=10.0.0.2 eth10=10.0.0.10"},
+		"named loopback":          {host: host, query: Query{Interfaces: "ib,lo"}, want: "ib0=10.1.0.1 lo=127.0.0.1"},
+		"exact":                   {host: host, query: Query{Interfaces: "=eth1,ib0"}, want: "ib0=10.1.0.1"},
+		"excluded prefix":         {host: host, query: Query{Interfaces: "^docker,eth"}, want: "ib0=10.1.0.1"},
+		"excluded exactly":        {host: host, query: Query{Interfaces: "^=docker0,eth,eth2,ib0"}, want: "eth10=10.0.0.10"},
+		"libfabric's goes first":  {host: host, query: Query{Interfaces: "eth"}, iface: "lo", want: "lo=127.0.0.1"},
+		"a rail":                  {host: "eth0=10.0.0.1 lo=127.0.0.1", query: Query{Named: []string{"lo"}}, want: "eth0=10.0.0.1 lo=127.0.0.1"},
+		"IPv6 unasked":            {host: helpers + "usb0=169.254.3.1 " + sixOnly, want: "eth0=fd00::1"},
+		"IPv6 leads out":          {host: "aux0=10.0.0.1 eth0=fd00::1!", want: "eth0=fd00::1"},
+		"both lead out":           {host: "eth1=10.0.0.1! eth0=fd00::1!", want: "eth1=10.0.0.1"},
+		"both on one NIC":         {host: "eth0=fd00::1! eth0=10.0.0.1", want: "eth0=10.0.0.1"},
+		"IPv6 asked for":          {host: host, query: Query{NoIPv4: true}, want: "eth10=fd00::a"},
+		"a rail with IPv6":        {host: "docker0=172.17.0.1 " + sixOnly, query: Query{Named: []string{"eth0"}}, want: "docker0=172.17.0.1 eth0=fd00::1"},
+		"IPv4 preferred":          {host: host, query: Query{Interfaces: "eth10"}, want: "eth10=10.0.0.10"},
+		"IPv6 not allowed":        {host: sixOnly, query: Query{NoIPv6: true, Interfaces: "eth"}, wantErr: "OFI_NCCL_USE_IPV6_TCP"},
+		"no such interface":       {host: host, iface: "eth3", wantErr: `FI_TCP_IFACE="eth3"`},
+		"no such prefix":          {host: host, query: Query{Interfaces: "en"}, wantErr: "docker0, eth2, eth10, ib0, lo"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			chosen, err := c.query.chooseInterfaces(offers(c.host), variable{"FI_TCP_IFACE", c.iface})

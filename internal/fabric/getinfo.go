@@ -103,9 +103,12 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 		return nil, errNoAnswer
 	}
 	if p.sockets {
+		place(offers, q.Root)
 		if offers, err = q.chooseInterfaces(offers, ifaceVariable(p)); err != nil {
 			return nil, err
 		}
+	} else {
+		offers = best(offers, offer.rank) // rails must reach each other
 	}
 	var nics []*NIC
 	for _, o := range eachOnce(offers) {
@@ -114,7 +117,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 			free(nics...)
 			return nil, err
 		}
-		nics = append(nics, nic)
+		nic.subnet, nic.Caveat, nics = o.prefix, o.caveat, append(nics, nic)
 	}
 	return nics, nil
 }

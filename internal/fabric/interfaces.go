@@ -16,9 +16,11 @@ var errNoInterface = errors.New("no interface")
 // offer is one of fi_getinfo's answers, which repeat a NIC for each of its
 // addresses and configurations.
 type offer struct {
-	index int
-	name  string
-	ip    netip.Addr // invalid where addresses are not IP's
+	index     int
+	name      string
+	ip        netip.Addr // invalid where addresses are not IP's
+	placement            // under TCP
+	caveat    string
 }
 
 // variable is an environment variable, with its value.
@@ -42,44 +44,58 @@ func ifaceVariable(p provider) variable {
 }
 
 // chooseInterfaces keeps the offers on the interfaces that TCP is to use.
+// What a setting names is used whatever its standing.
 func (q Query) chooseInterfaces(offers []offer, iface variable) ([]offer, error) {
-	present := interfaceNames(offers)
-	offers = keep(offers, func(o offer) bool { return o.ip.Is4() || q.IPv6 && !o.ip.IsLinkLocalUnicast() })
+	all := offers
+	offers = keep(offers, func(o offer) bool { return !o.unready() && (o.ip.Is4() && !q.NoIPv4 || o.ip.Is6() && !q.NoIPv6) })
 
 	var rule string
 	pattern := strings.TrimSpace(q.Interfaces)
-	named := keep(offers, func(o offer) bool { return slices.Contains(q.Named, o.name) })
+	isNamed := func(o offer) bool { return slices.Contains(q.Named, o.name) }
 	switch {
 	case iface.value != "":
 		rule = fmt.Sprintf("%s=%q", iface.name, iface.value)
 		offers = keep(offers, func(o offer) bool { return o.name == iface.value })
-	case len(named) > 0:
+	case slices.ContainsFunc(offers, isNamed):
 		// The others stay, so that a misspelt name can be answered with the right ones.
-		offers = keep(offers, func(o offer) bool { return !o.ip.IsLoopback() || slices.Contains(q.Named, o.name) })
+		// Each rail meets only its like, so they need not share an IP version.
+		return keep(offers, func(o offer) bool { return !o.ip.IsLoopback() || isNamed(o) }), nil
 	case pattern != "":
 		rule = fmt.Sprintf("NCCL_SOCKET_IFNAME=%q", pattern)
 		offers = keep(offers, func(o offer) bool { return matchesIfname(pattern, o.name) })
 		if strings.HasPrefix(pattern, "^") {
-			offers = loopbackOnlyAlone(offers)
+			offers = best(offers, func(o offer) standing { return max(o.standing(), ordinary) })
 		}
 	default:
-		exclude := q.Exclude
-		if exclude == nil {
-			exclude = []string{"docker0"}
+		rule = fmt.Sprintf("OFI_NCCL_EXCLUDE_TCP_IF=%q", strings.Join(q.Exclude, ","))
+		offers = keep(offers, func(o offer) bool { return o.ip.IsLoopback() || !slices.Contains(q.Exclude, o.name) })
+		offers = best(offers, offer.standing)
+		for i, o := range offers {
+			if lost := eachOnce(best(all, offer.standing))[0]; o.standing() > ordinary && lost.standing() <= ordinary && !slices.Contains(q.Exclude, lost.name) {
+				offers[i].caveat = fmt.Sprintf("%s may reach no other host, but %s lacks %s", o.name, lost.name, q.wantedAddress())
+			}
 		}
-		rule = fmt.Sprintf("OFI_NCCL_EXCLUDE_TCP_IF=%q", strings.Join(exclude, ","))
-		offers = loopbackOnlyAlone(keep(offers, func(o offer) bool {
-			return o.ip.IsLoopback() || !slices.Contains(exclude, o.name)
-		}))
 	}
 	if len(offers) == 0 {
-		family := "an IPv4 address (OFI_NCCL_USE_IPV6_TCP=1 allows IPv6)"
-		if q.IPv6 {
-			family = "an address"
-		}
-		return nil, fmt.Errorf("%s leaves %w that is up and has %s, of %s", rule, errNoInterface, family, strings.Join(present, ", "))
+		return nil, fmt.Errorf("%s leaves %w that is up and has %s, of %s", rule, errNoInterface, q.wantedAddress(), strings.Join(interfaceNames(all), ", "))
 	}
-	return offers, nil
+	return withoutAliases(oneVersion(offers)), nil
+}
+
+func (q Query) wantedAddress() string {
+	switch {
+	case q.NoIPv4:
+		return "an IPv6 address, which NCCL_SOCKET_FAMILY asks for"
+	case q.NoIPv6:
+		return "an IPv4 address, which NCCL_SOCKET_FAMILY or OFI_NCCL_USE_IPV6_TCP asks for"
+	}
+	return "a usable address"
+}
+
+// withoutAliases drops eth0:1 where eth0 is there too, as they are one NIC.
+func withoutAliases(offers []offer) []offer {
+	names := interfaceNames(offers)
+	return keep(offers, func(o offer) bool { return o.name == linkOf(o.name) || !slices.Contains(names, linkOf(o.name)) })
 }
 
 // matchesIfname applies NCCL's syntax: prefixes between commas, after = for
@@ -93,33 +109,25 @@ func matchesIfname(pattern, name string) bool {
 	})
 }
 
-func loopbackOnlyAlone(offers []offer) []offer {
-	if others := keep(offers, func(o offer) bool { return !o.ip.IsLoopback() }); len(others) > 0 {
-		return others
-	}
-	return offers
-}
-
-// eachOnce keeps the first offer of each NIC, sorted by name. Rails must reach
-// each other, so it keeps only the best kind of address on offer.
+// eachOnce keeps the best offer of each NIC, sorted by name.
 func eachOnce(offers []offer) []offer {
-	best := slices.MinFunc(offers, func(a, b offer) int { return cmp.Compare(a.rank(), b.rank()) }).rank()
-	offers = keep(offers, func(o offer) bool { return o.rank() == best })
-	slices.SortStableFunc(offers, func(a, b offer) int { return compareNames(a.name, b.name) })
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Or(compareNames(a.name, b.name), compareAddresses(a, b)) })
 	return slices.CompactFunc(offers, func(a, b offer) bool { return a.name == b.name })
 }
 
 // rank orders kinds of address, best first.
 func (o offer) rank() int {
-	switch {
-	case o.ip.Is4():
+	switch local := o.ip.IsLinkLocalUnicast(); {
+	case o.ip.Is4() && !local:
 		return 0
-	case o.ip.Is6() && !o.ip.IsLinkLocalUnicast():
+	case o.ip.Is6() && !local:
 		return 1
 	case !o.ip.IsValid():
 		return 2
-	default:
+	case o.ip.Is4():
 		return 3
+	default:
+		return 4
 	}
 }
 

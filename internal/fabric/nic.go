@@ -6,6 +6,7 @@ import "C"
 import (
 	"math"
 	"math/bits"
+	"net/netip"
 )
 
 // NIC describes one network interface under one provider. It holds nothing
@@ -16,12 +17,15 @@ type NIC struct {
 	PCIPath  string // under /sys/devices; empty for a virtual interface
 	Speed    uint64 // bit/s
 	Traits   Traits
+	Caveat   string // why this may be the wrong choice; usually empty
 
 	provider provider
 	info     *C.struct_fi_info // nil once freed
 	format   C.uint32_t        // of its addresses
 	iface    Iface             // the device memory that the query was about
 	gpu      GPU               // nil unless the query gave one
+	subnet   netip.Prefix      // TCP's address, and the length of its subnet
+	pin      pin
 }
 
 // Traits is what a NIC can do, and what it asks of its user.
@@ -91,6 +95,7 @@ func free(nics ...*NIC) {
 	for _, n := range nics {
 		C.fi_freeinfo(n.info) // takes nil
 		n.info = nil
+		n.unpin()
 	}
 }
 

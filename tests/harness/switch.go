@@ -1,0 +1,45 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"strings"
+)
+
+// OneSubnet plugs all rails into one bridge, and gives them addresses on one
+// subnet. Where two NICs answer one ARP request, the port that was plugged last
+// answers first, so order says which rail's that is.
+func (c *Cluster) OneSubnet(order ...int) {
+	c.hub.IP("link add shared up type bridge")
+	for n, m := range c.Machines {
+		for _, rail := range order {
+			c.hub.IP("link set %s master shared", port(n, rail))
+		}
+		for rail := range c.Rails {
+			m.IP("address flush dev %s\naddress add %s/16 dev %[1]s", Rail(rail), c.Address(n, rail))
+		}
+	}
+}
+
+// Sysctl sets some of the machine's network settings, each as NAME=VALUE.
+func (m *Machine) Sysctl(settings ...string) {
+	m.t.Helper()
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		path := "/proc/sys/" + strings.ReplaceAll(name, ".", "/")
+		if err := m.Within(func() error { return os.WriteFile(path, []byte(value), 0) }); err != nil {
+			m.t.Fatal(err)
+		}
+	}
+}
+
+// Stub adds an interface that is up, has an address, and leads nowhere.
+func (m *Machine) Stub(link, address string) {
+	m.t.Helper()
+	far := NewMachine(m.t)
+	m.IP("link add %s type veth peer name far netns %s\naddress add %s dev %[1]s\nlink set %[1]s up", link, far.path(), address)
+	far.IP("link set far up")
+	Eventually(m.t, link+" is up", func() bool { return m.link(link).Operstate == "UP" })
+}
+
+func (m *Machine) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), m.namespace.Fd()) }
