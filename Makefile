@@ -1,11 +1,13 @@
 # make build        the plugin, its core and the command, in $(BUILD)
 # make demo         two processes exchange checked data, then abort a transfer midway
+# make demo-nccl    NVIDIA's NCCL over weft over the EFA provider survives a cut NIC and a killed rank
 # make install      into $(DESTDIR)$(PREFIX); REPLACE_OFI=1 takes aws-ofi-nccl's names too
 # make uninstall    takes that back
 # make dist         a relocatable archive for glibc 2.28, in $(DIST); ARCH=arm64 cross-builds
 # make test         every test that needs no virtual machine
 # make test-nccl    every scenario under every pinned release of NCCL, on a stand-in GPU
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
+# make test-gpu     NCCL over the plugin on a real GPU, where there is one
 # make test-dist    builds both architectures' archives, and runs this one's
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
@@ -45,7 +47,7 @@ VERSION ?= $(shell scripts/version)
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host test-programs demo test test-nccl test-verbs soak chaos lint clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo demo-nccl test test-nccl test-gpu test-verbs soak chaos lint clean build-packages test-packages always
 .PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
@@ -94,6 +96,10 @@ dist:
 demo: plugin host
 	@FI_TCP_IFACE=lo FI_NET_IFACE=lo $(HOST) $(PLUGIN) demo
 
+demo-nccl: plugin
+	@$(if $(NO_STAND_INS),echo 'This demo needs $(NO_STAND_INS). make demo does not.' >&2; exit 1)
+	@tests/nccl/demo $(BUILD)
+
 test: test-packages
 	@$(if $(NO_STAND_INS),echo 'Leaving out the tests under NCCL and on the EFA provider: they need $(NO_STAND_INS).')
 	scripts/with-libfabrics scripts/with-nccl $(GO) test -race -count=1 -timeout 15m ./...
@@ -106,6 +112,9 @@ test-verbs: test-packages
 	@scripts/need-packages verbs
 	scripts/softroce --download
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+
+test-gpu: plugin
+	@tests/gpu/run $(BUILD)
 
 test-dist: test-packages
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 30m -v -run '^TestDist$$' ./tests/install -dist

@@ -27,6 +27,7 @@ void add_scenario(const char *name, int ranks, void (*run)(void));
 // Options are NAME=VALUE arguments. These apply to every scenario:
 //   abi=N       the ABI version (12)
 //   ranks=N     for a scenario that works with any number of them
+//   doomed=R    when the host starts the ranks itself, rank R may die of SIGKILL
 //   seed=N      for the random choices, which all ranks make alike (1)
 //   shrink=N    divides the amount of work
 //   slow=N      multiplies time limits, for emulators

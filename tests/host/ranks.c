@@ -15,9 +15,10 @@ _Atomic int spin_locks;
 // A Go test passes the socket to rank r as descriptor 3 + r.
 static int sockets[RANKS_MAX] = {3, 4, 5, 6, 7, 8, 9, 10};
 
-static _Noreturn void supervise(int count) {
+static _Noreturn void supervise(int count, pid_t doomed) {
   int status = 0;
-  for (int left = count; left && !status; left--) wait(&status);
+  for (int left = count; left && !status; left--)
+    if (wait(&status) == doomed && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) status = 0;
   if (WIFSIGNALED(status)) printf("a rank died: %s\n", strsignal(WTERMSIG(status)));
   exit(status != 0);  // which ends the other ranks too
 }
@@ -30,9 +31,11 @@ void launch_ranks(int count) {
       EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
       mesh[a][b] = pair[0], mesh[b][a] = pair[1];
     }
+  pid_t doomed = 0;
   for (rank = 0; rank < count; rank++) {
     pid_t child = fork();
     CHECK(child >= 0, "fork: %m");
+    if (rank == option("doomed", -1)) doomed = child;
     if (child) continue;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (int a = 0; a < count; a++)
@@ -42,7 +45,7 @@ void launch_ranks(int count) {
       }
     return;
   }
-  supervise(count);
+  supervise(count, doomed);
 }
 
 void meet_ranks(void) {

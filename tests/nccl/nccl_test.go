@@ -2,6 +2,7 @@ package nccl
 
 import (
 	"flag"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -120,7 +121,7 @@ func TestSlice(t *testing.T) {
 	}
 	run(t, Newest, "tcp", tcp, "split", "unconnected", "listeners", "failed_open", "leave busy=1",
 		"aborts_while_connecting", "aborts_while_joining", "shrink frozen=1")
-	run(t, Newest, "p5en", p5en, "data", "cycles", "aborts", "lose_peer")
+	run(t, Newest, "p5en", p5en, "data", "cycles", "aborts") // TestDemo loses a peer
 	run(t, Newest, "GPUDirect", gpuDirect("cxi"), "registered")
 	for _, release := range Releases(t) {
 		if release != Newest {
@@ -162,5 +163,14 @@ func TestMadeUpHost(t *testing.T) {
 		if !strings.Contains(output, route) {
 			t.Errorf("no connection is described as %q:\n%s", route, output)
 		}
+	}
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	steerable := harness.Env("PATH=" + harness.Built("") + ":" + os.Getenv("PATH")) // it runs efa-nic
+	setup := Release(t, Newest).With(harness.NewEFA(t, harness.EFAConfig{NICs: 4}).Setup(), steerable)
+	if output := (trial{scenario: "demo", ranks: 3, env: impatient}).run(t, setup); !strings.Contains(output, "peer host2 ") {
+		t.Errorf("the demo does not name the killed rank:\n%s", output)
 	}
 }

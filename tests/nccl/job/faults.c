@@ -3,14 +3,13 @@
 
 #include "job.h"
 
-// The last rank leaves the job: it dies, or with frozen=1 it stops. The others go on as the whole job.
-static void lose_last_rank(communicator_t comm, bool amid_traffic) {
+void lose_last_rank(communicator_t comm, bool amid_traffic) {
   barrier();
   if (rank != --ranks) return;
   if (amid_traffic) keep_busy(comm, ALL_TO_ALLS, now() + 0.1);
   if (option("frozen", 0)) raise(SIGSTOP);
-  checkpoint("doomed");  // where a test kills it
-  _exit(0);              // by hand, this tells weft as little
+  checkpoint("doomed");  // where a Go test kills it
+  raise(SIGKILL);
 }
 
 static void go_on(communicator_t survivors) {

@@ -53,8 +53,10 @@ extern char *input, *output;
 void allocate_buffers(void);
 int post_all_reduce(communicator_t comm, size_t words);
 int post_all_to_all(communicator_t comm, size_t size);  // so many bytes for each rank
+void begin_all_reduce(communicator_t comm, size_t words, uint32_t salt);
 
 // These wait, and check every byte.
+void check_all_reduce(communicator_t comm, size_t words, uint32_t salt);  // the one that was begun
 void all_reduce(communicator_t comm, size_t words, uint32_t salt);
 void all_to_all(communicator_t comm, size_t size, uint32_t salt);
 void brief_traffic(communicator_t comm, uint32_t salt);
@@ -62,3 +64,8 @@ void brief_traffic(communicator_t comm, uint32_t salt);
 // Repeats a large operation until one fails, or with TIMED_OUT leaves one under way at the deadline.
 typedef enum { ALL_REDUCES, ALL_TO_ALLS } load_t;
 int keep_busy(communicator_t comm, load_t load, double deadline);
+
+// faults.c
+
+// The last rank dies, or with frozen=1 stops, and the others are then the whole job. By hand, pass doomed=R.
+void lose_last_rank(communicator_t comm, bool amid_traffic);

@@ -12,8 +12,10 @@ int abi;
 
 static void set_default(const char *name, const char *value) { EXPECT(setenv(name, value, false), 0); }
 
-static void take_host_name(int host) {
+static void become_host(int host) {
   char name[32];
+  snprintf(name, sizeof name, "%d", host);
+  set_default("EFA_STANDIN_HOST", name);
   snprintf(name, sizeof name, "host%d", host);
   set_default("NCCL_HOSTID", name);
   // Without the privilege, as when run by hand, weft's messages name the real host.
@@ -40,7 +42,7 @@ static void expect_clean_exit(void) {
 
 void start_rank(void) {
   int per_host = option("per_host", 1);
-  take_host_name(rank / per_host);
+  become_host(rank / per_host);
   if (text_option("sys", NULL)) replace_sys(text_option("sys", NULL));
 
   set_default("NCCL_NET_PLUGIN", plugin_path);

@@ -49,16 +49,24 @@ int post_all_reduce(communicator_t comm, size_t words) {
   return ncclAllReduce(input, output, words, NCCL_UINT32, NCCL_SUM, comm, stream);
 }
 
-void all_reduce(communicator_t comm, size_t words, uint32_t salt) {
-  int members = size_of(comm);
+void begin_all_reduce(communicator_t comm, size_t words, uint32_t salt) {
   prepare(comm, words, salt);
   CALL(post_all_reduce(comm, words));
+}
+
+void check_all_reduce(communicator_t comm, size_t words, uint32_t salt) {
+  int members = size_of(comm);
   fetch_result(comm, words);
   for (size_t i = 0; i < words; i++) {
     uint32_t sum = 0;
     for (int member = 0; member < members; member++) sum += input_word(salt, member, i);
     CHECK(on_host[i] == sum, "word %zu of a sum of %zu is %#x, not %#x", i, words, on_host[i], sum);
   }
+}
+
+void all_reduce(communicator_t comm, size_t words, uint32_t salt) {
+  begin_all_reduce(comm, words, salt);
+  check_all_reduce(comm, words, salt);
 }
 
 // A call that fails inside a group fails the group's end too.
