@@ -48,6 +48,14 @@ func steerNIC(t *testing.T, arguments ...string) []byte {
 	return must(exec.CommandContext(t.Context(), "efa-nic", arguments...).Output())(t)
 }
 
+func countsOfNICs(t *testing.T) (counts struct{ Reads, LowLatency int }) {
+	t.Helper()
+	if err := json.Unmarshal(steerNIC(t, "counts"), &counts); err != nil {
+		t.Fatal(err)
+	}
+	return counts
+}
+
 // delivers checks that a message reaches the node's peer.
 func (n *node) delivers() {
 	n.t.Helper()
@@ -153,18 +161,37 @@ func TestStandInCloseDoesNotWaitForAPeerThatNeverReads(t *testing.T) {
 	t.Fatal("the peer never ran out of room")
 }
 
+func TestStandInOldReleasesStreamNoMessage(t *testing.T) {
+	a, b := standInPair(t, Tagged)
+	if !a.domain.nic.efaBefore(v2_5) {
+		t.Skip("streams are safe here")
+	}
+	// The first goes before any handshake.
+	for _, size := range []int{1 << 20, efaOnePacket + 1} {
+		before := countsOfNICs(t).Reads
+		b.post(func() error { return b.ep.RecvTagged(0, b.buffer(0, size), 0) })
+		a.post(func() error { return a.ep.SendTagged(0, a.buffer(0, size), a.to, 0) })
+		a.succeeds(0)
+		if b.succeeds(0); countsOfNICs(t).Reads == before {
+			t.Errorf("%d bytes were not read", size)
+		}
+	}
+}
+
 func TestStandInCloseEndsUnfinishedTaggedMessages(t *testing.T) {
 	for name, interfere := range map[string]func(t *testing.T, a, b *node){
-		"being read":  func(*testing.T, *node, *node) {},
+		"being read":  func(t *testing.T, _, _ *node) { steerNIC(t, "throttle", "0", "1", "40") },
 		"sender gone": func(t *testing.T, a, _ *node) { must(0, a.ep.Close())(t) },
 		"cut":         func(t *testing.T, _, _ *node) { steerNIC(t, "cut", "0", "1") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b := standInPair(t, Tagged)
 			defer steerNIC(t, "mend", "0", "1")
+			defer steerNIC(t, "throttle", "0", "1", "0")
 			av, bystander := owned(a.domain.OpenAV())(t), owned(a.domain.OpenCQ(8))(t)
 			owned(a.domain.OpenEndpoint(av, bystander, EndpointOptions{}))(t)
-			// The first message goes before any handshake. Tags 0 to 5 meet a receive, 6 and 7 do not, and 8 is never sent.
+			must(owned(b.domain.OpenAV())(t).Insert(a.ep.Name()))(t) // as the frame endpoint's does, this keeps the NIC reading
+			// Tags 0 to 5 meet a receive, 6 and 7 do not, and 8 is never sent.
 			const size = 100 << 10
 			for op, tag := range []uint64{0, 1, 2, 3, 4, 5, 8} {
 				b.post(func() error { return b.ep.RecvTagged(op, b.buffer(op*size, size), tag) })
@@ -172,14 +199,13 @@ func TestStandInCloseEndsUnfinishedTaggedMessages(t *testing.T) {
 			for op := range 8 {
 				a.post(func() error { return a.ep.SendTagged(op, a.buffer(0, size), a.to, uint64(op)) })
 				if op == 0 {
-					a.succeeds(0)
+					a.succeeds(0) // which shakes hands
 				}
 			}
 			time.Sleep(20 * time.Millisecond)
 			interfere(t, a, b)
 			_, err := b.cq.Read()
-			b.close()
-			if err = errors.Join(err, a.ep.Close()); err != nil {
+			if err = errors.Join(err, b.ep.Close(), a.ep.Close()); err != nil {
 				t.Fatal(err)
 			}
 			must(bystander.Read())(t) // the provider's lists belong to the domain
@@ -188,21 +214,14 @@ func TestStandInCloseEndsUnfinishedTaggedMessages(t *testing.T) {
 }
 
 func TestStandInOnlyFramesAskForLowLatency(t *testing.T) {
-	lowLatency := func() int {
-		var counts struct{ LowLatency int }
-		if err := json.Unmarshal(steerNIC(t, "counts"), &counts); err != nil {
-			t.Fatal(err)
-		}
-		return counts.LowLatency
-	}
 	a, _ := standInPair(t, Frames)
-	if a.domain.nic.api() < v2_1 {
+	if a.domain.nic.api() < v2_0 {
 		t.Skip("this release ignores the class")
 	}
-	before := lowLatency()
+	before := countsOfNICs(t).LowLatency
 	for _, role := range []Role{Writes, Frames} {
 		newNode(t, a.domain.nic, role)
-		if got := lowLatency() - before; (got > 0) != (role == Frames) {
+		if got := countsOfNICs(t).LowLatency - before; (got > 0) != (role == Frames) {
 			t.Errorf("after role %d, %d more queue pairs have the class", role, got)
 		}
 	}
