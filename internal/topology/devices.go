@@ -32,6 +32,7 @@ func (h *Host) Devices(nics []*fabric.NIC, s config.Settings) ([]Device, error) 
 	if err := h.checkFastNICs(nics, s); err != nil {
 		return nil, err
 	}
+	h.correctSpeeds(nics)
 	groups, err := namedGroups(nics, s.Rails)
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
 )
 
 // A platform is a kind of machine, and the defaults that suit it.
@@ -22,6 +23,8 @@ type platform struct {
 
 	// orderedWrites means that EFA's writes keep each 128 bytes whole, though the NIC declines to promise it.
 	orderedWrites bool
+	// efaSpeed is each EFA NIC's, in bit/s, where older drivers misreport it.
+	efaSpeed uint64
 }
 
 type variable struct{ name, value string }
@@ -69,7 +72,7 @@ var platforms = []platform{
 	{products: []string{"p4d.24xlarge", "p4de.24xlarge"}, protocol: sendRecv, scope: process, latency: 75, gpuDirect: true, hidden: p4dLayout, variables: efaBuffers},
 	{products: []string{"p5.4xlarge"}, protocol: sendRecv, scope: process, latency: 75, variables: efaForkSafety},
 	{products: []string{"p5.*", "p5e.*"}, protocol: rdma, scope: process, latency: 75, gpuDirect: true, variables: efaHopper},
-	{products: []string{"p5en.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch, orderedWrites: true},
+	{products: []string{"p5en.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch, orderedWrites: true, efaSpeed: 200e9},
 	{products: []string{"p6-b200.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaTwoGPUsPerSwitch},
 	{products: []string{"p6e-gb200.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, nearGPU: true, variables: efaHopper},
 	{products: []string{"p[5-9]*.*"}, protocol: rdma, scope: process, latency: 35, gpuDirect: true, variables: efaHopper},
@@ -125,6 +128,15 @@ func (h *Host) setVariables(prefix string, log *slog.Logger) {
 
 func (h *Host) logDefault(log *slog.Logger, name, value string) {
 	log.Info("set "+name+"="+value+", the platform's default", "platform", h.product)
+}
+
+// correctSpeeds replaces what the driver says of the NICs, where the platform knows better.
+func (h *Host) correctSpeeds(nics []*fabric.NIC) {
+	for _, nic := range nics {
+		if h.platform.efaSpeed != 0 && strings.HasPrefix(nic.Provider, "efa") {
+			nic.Speed = h.platform.efaSpeed
+		}
+	}
 }
 
 // LatencyMicros returns the latency to report to NCCL, or 0 if none is known.

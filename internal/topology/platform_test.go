@@ -45,6 +45,29 @@ func TestPlatformsByProductName(t *testing.T) {
 	}
 }
 
+func TestP5enHasItsTrueSpeedWhateverTheDriverSays(t *testing.T) {
+	for _, c := range []struct {
+		product, provider string
+		want              uint64
+	}{
+		{"p5en.48xlarge", "efa-direct", 400e9},
+		{"p5en.48xlarge", "efa", 400e9},
+		{"p5en.48xlarge", "verbs", 200e9},
+		{"p5.48xlarge", "efa", 200e9},
+	} {
+		m := newMachine(t, c.product)
+		port := m.switchAt(0x10, onNode(0))
+		m.pci(port(2), nvidia)
+		for i, name := range []string{"a", "b"} {
+			m.nic(name, port(i), 100, efa(i))
+			m.nics[i].Provider = c.provider
+		}
+		if _, devices := m.devices(config.Default()); len(devices) != 1 || devices[0].Speed != c.want {
+			t.Errorf("%+v: got %+v", c, devices)
+		}
+	}
+}
+
 func TestDefaultsYieldToTheUser(t *testing.T) {
 	log, logged := cleanEnvironment(t)
 	t.Setenv("NCCL_BUFFSIZE", "1024")
