@@ -11,6 +11,7 @@
 # make test-dist    builds both architectures' archives, and runs this one's
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
+# make bench-efa    only what a message costs the host on the EFA provider; takes ROUNDS=15
 # make bench-page   writes the results of make bench into docs/performance.md
 # make bench-mpi    the Go library's all-reduce beside Open MPI's
 # make chaos        1,000 faults on running jobs (FAULTS=n SEED=n), and a table of what they cost
@@ -122,12 +123,16 @@ test-dist: test-packages
 soak: test-packages
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
 
-.PHONY: bench bench-page bench-mpi bench-programs
+.PHONY: bench bench-efa bench-page bench-mpi bench-programs
 ROUNDS ?= 25
 BENCH = $(GO) run ./bench -build $(BUILD) -sections '$(SECTIONS)'
 
 bench: bench-programs test-packages
 	scripts/with-libfabrics $(BENCH) -rounds $(ROUNDS)
+
+bench-efa: SECTIONS = efa
+bench-efa: ROUNDS = 15
+bench-efa: bench
 
 bench-page:
 	$(BENCH) -page docs/performance.md
@@ -136,14 +141,15 @@ bench-mpi: $(COMMAND)
 	@scripts/need-packages mpi
 	bench/collective/compare $(COMMAND) --rounds $(ROUNDS)
 
-bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so
+bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so $(BUILD)/bench/rdma.so
+	$(if $(NO_STAND_INS),,$(MAKE) -C tests/efa BUILD=$(abspath $(BUILD)))
 
 # With -flto, the calls that it shares with the test host are inlined into the timed loops.
 $(BUILD)/bench/host: $(wildcard bench/host/*.[ch] tests/host/*.[ch] cabi/*.h cabi/shim/*.h) Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -flto -o $@ bench/host/*.c $(addprefix tests/host/,main.c plugin.c ranks.c freeze.c evidence.c) $(LDFLAGS) -ldl
 
-$(BUILD)/bench/floor.so: bench/floor/floor.c cabi/shim/nccl.h Makefile | build-packages
+$(BUILD)/bench/%.so: bench/floor/%.c cabi/shim/nccl.h Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) $(CGO_CFLAGS) -fPIC -shared -o $@ $< $(LDFLAGS) $(CGO_LDFLAGS) -lfabric
 

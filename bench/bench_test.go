@@ -32,7 +32,7 @@ func wantError(t *testing.T, err error, part string) {
 
 // One tiny round goes all the way to the page. Its timings mean nothing.
 func TestOneRound(t *testing.T) {
-	o := options{build: t.TempDir(), rounds: 1, shrink: 200}
+	o := options{build: t.TempDir(), scripts: "../scripts", rounds: 1, shrink: 200}
 	if out, err := exec.Command("make", "-C", "..", "BUILD="+o.build, "bench-programs").CombinedOutput(); err != nil {
 		t.Fatalf("build: %v\n%s", err, out)
 	}
@@ -46,6 +46,9 @@ func TestOneRound(t *testing.T) {
 
 	var blocks []string
 	for _, s := range sections {
+		if _, err := os.Stat(filepath.Join(o.build, "efa-nic")); err != nil && s.name == efa {
+			continue // this machine cannot run the stand-in
+		}
 		saved, err := loadTable(o, s.name)
 		must(t, err)
 		if len(saved.Rows) != len(s.rows) || len(saved.Platforms) == 0 {

@@ -11,11 +11,13 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
 type options struct {
 	build    string // holds the plugin, and bench/ with the programs and results
+	scripts  string // the project's folder of them
 	sections string
 	newer    string // the prefix of a second libfabric
 	page     string
@@ -26,7 +28,7 @@ type options struct {
 func (o options) file(name string) string { return filepath.Join(o.build, "bench", name) }
 
 func main() {
-	var o options
+	o := options{scripts: "scripts"}
 	flag.StringVar(&o.build, "build", "build", "the `folder` that make built into; results go to bench/ in it")
 	flag.StringVar(&o.sections, "sections", "", "the sections to take, of "+sectionNames()+" (default all)")
 	flag.StringVar(&o.newer, "libfabric", os.Getenv("WEFT_TEST_LIBFABRIC_2_6"), "the `prefix` of a libfabric to measure beside the system's")
@@ -59,6 +61,15 @@ func run(ctx context.Context, o options, out, progress io.Writer) error {
 	platforms, err := r.findPlatforms(ctx)
 	if err != nil {
 		return err
+	}
+	for _, s := range chosen {
+		if !slices.ContainsFunc(platforms, s.runsOn) {
+			fmt.Fprintf(progress, "Leaving out %s: its stand-in needs x86-64 and micromamba, mamba or conda.\n", s.name)
+		}
+	}
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s section) bool { return !slices.ContainsFunc(platforms, s.runsOn) })
+	if len(chosen) == 0 {
+		return errors.New("nothing is left to measure")
 	}
 	// The rounds before a failure are still worth having.
 	rounds, failure := r.measure(ctx, chosen, platforms)

@@ -27,7 +27,8 @@ type platform struct {
 
 func (p platform) String() string { return p.provider + ", libfabric " + p.version }
 func (p platform) isShm() bool    { return p.provider == "shm" }
-func (p platform) isTCP() bool    { return !p.isShm() }
+func (p platform) isEFA() bool    { return p.provider == efa }
+func (p platform) isTCP() bool    { return !p.isShm() && !p.isEFA() }
 func (p platform) isNewest() bool { return p.newest }
 
 // A job is one run of the host.
@@ -99,6 +100,10 @@ func (r *runner) findPlatforms(ctx context.Context) ([]platform, error) {
 		}
 		platforms = append(platforms, platform{tcp, version, prefix, i == 0}, platform{"shm", version, prefix, i == 0})
 	}
+	// make builds the stand-in wherever it can run.
+	if _, err := os.Stat(filepath.Join(r.build, "efa-nic")); err == nil {
+		platforms = append(platforms, platform{provider: efa, version: "2.6"})
+	}
 	return platforms, nil
 }
 
@@ -124,18 +129,18 @@ func (r *runner) measure(ctx context.Context, chosen []section, platforms []plat
 func (r *runner) runJob(ctx context.Context, j job) (figures, error) {
 	ctx, cancel := context.WithTimeout(ctx, jobTimeout)
 	defer cancel()
-	plugin := filepath.Join(r.build, "libnccl-net-weft.so")
-	if j.workload.floor {
-		plugin = r.file("floor.so")
-	}
-	host := exec.CommandContext(ctx, "sh", "-ec", `PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; exec "$@"`, "sh",
-		r.file("host"), plugin, j.workload.scenario, "abi=11", fmt.Sprint("shrink=", r.shrink))
-	host.Env = j.environment()
+	const loopbackUp = `PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; exec "$@"`
+	host := exec.CommandContext(ctx, "sh", append([]string{"-ec", loopbackUp, "sh"}, r.command(j)...)...)
+	host.Env = append(j.environment(), "BUILD="+r.build)
 	host.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 		Pdeathsig:   syscall.SIGKILL,
+	}
+	if j.platform.isEFA() {
+		// The NIC spins, so it must not outlive a job that is killed.
+		host.SysProcAttr.Cloneflags |= syscall.CLONE_NEWPID
 	}
 	out, err := host.CombinedOutput()
 	if ctx.Err() != nil {
@@ -150,23 +155,40 @@ func (r *runner) runJob(ctx context.Context, j job) (figures, error) {
 		var value float64
 		if _, err := fmt.Sscanf(line, "figure %s %g", &name, &value); err == nil {
 			found[name] = value
-		} else {
+		} else if !strings.HasPrefix(line, "{") { // which starts the stand-in NIC's own counts
 			fmt.Fprintf(r.progress, "%s: %s", j, line)
 		}
 	}
 	return found, nil
 }
 
+func (r *runner) command(j job) []string {
+	plugin, floor := filepath.Join(r.build, "libnccl-net-weft.so"), r.file("floor.so")
+	var standIn []string
+	if j.platform.isEFA() {
+		standIn, floor = []string{filepath.Join(r.scripts, "with-efa"), "--libfabric", j.platform.version}, r.file("rdma.so")
+	}
+	if j.workload.floor {
+		plugin = floor
+	}
+	return slices.Concat(standIn, []string{r.file("host"), plugin}, strings.Fields(j.workload.scenario),
+		[]string{"abi=11", fmt.Sprint("shrink=", r.shrink)})
+}
+
 // environment leaves out the caller's settings: the figures are for the defaults.
 func (j job) environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return slices.ContainsFunc([]string{"WEFT_", "FI_", "OFI_NCCL_", "NCCL_"}, func(prefix string) bool {
+		return slices.ContainsFunc([]string{"WEFT_", "FI_", "OFI_NCCL_", "NCCL_", "EFA_STANDIN"}, func(prefix string) bool {
 			return strings.HasPrefix(variable, prefix)
 		})
 	})
 	env = append(env, "FI_TCP_IFACE=lo", "FI_NET_IFACE=lo", "FI_PROVIDER="+j.platform.provider)
 	if j.platform.prefix != "" {
 		env = append(env, "LD_LIBRARY_PATH="+filepath.Join(j.platform.prefix, "lib"))
+	}
+	if j.platform.isEFA() {
+		// As with GPU memory, nothing is copied or sent ahead of its receive.
+		env = append(env, "EFA_STANDIN_SPIN=1", "OFI_NCCL_EAGER_MAX_SIZE=-1")
 	}
 	if j.workload.setting != "" {
 		env = append(env, j.workload.setting)

@@ -32,7 +32,7 @@ type source struct {
 
 // A workload is a scenario in bench/host and the plugin that it runs on.
 type workload struct {
-	scenario string
+	scenario string // its name, then any options
 	setting  string // NAME=VALUE, or empty for the defaults
 	floor    bool
 }
@@ -49,6 +49,7 @@ const (
 const againstFloor = "weft ÷ floor, then weft / floor"
 
 var sections = []section{
+	{efa, againstFloor, platform.isEFA, efaRows()},
 	{"tcp", againstFloor, platform.isTCP, speedRows("", limits{
 		load: 1.5, latency: 1.25, tail: 1.5, latency64K: 0.8, amongIdle: 0.7, stream: 1, manySmall: 0.1, manyLarge: 1.1,
 	})},
@@ -68,6 +69,7 @@ var sections = []section{
 }
 
 const (
+	efa    = "efa"
 	growth = "growth"
 	rates  = "rates"
 )
@@ -92,6 +94,31 @@ func speedRows(setting string, most limits) []row {
 		timed("32 streams, 256 B", "32-streams-256B", "µs", most.manySmall),
 		timed("32 streams, 128 KiB", "32-streams-128KiB", "µs", most.manyLarge),
 		timed("load to first message", "load", "ms", most.load),
+	}
+}
+
+func efaRows() []row {
+	const (
+		small   = "proxy bytes=64 batch=200"
+		large   = "proxy bytes=524288 batch=30"
+		streams = "proxy bytes=16384 batch=40 connections=8 depth=8"
+	)
+	on := func(label, scenario string, rails int, name, unit string, limit float64) row {
+		setting := fmt.Sprint("OFI_NCCL_FORCE_NUM_RAILS=", rails)
+		return row{label, unit, source{workload{scenario, setting, false}, name}, source{workload{scenario, setting, true}, name}, ratio, limit}
+	}
+	return []row{
+		on("NIC operations, 64 B", small, 1, "operations", "operations", 1.05),
+		on("NIC operations, 512 KiB, 4 rails", large, 4, "operations", "operations", 1.05),
+		on("sweeps until done, 64 B", small, 1, "sweeps", "sweeps", 1.1),
+		on("sweeps until done, 512 KiB, 4 rails", large, 4, "sweeps", "sweeps", 1.1),
+		on("empty test", small, 1, "empty-test", "ns", 2.5),
+		on("empty test, 4 rails", small, 4, "empty-test", "ns", 1.6),
+		on("64 B", small, 1, "message", "ns", 2),
+		on("64 B, 4 rails", small, 4, "message", "ns", 1.8),
+		on("512 KiB, 4 rails", large, 4, "message", "ns", 1.5),
+		on("8 streams, 16 KiB", streams, 1, "message", "ns", 2),
+		on("8 streams, 16 KiB, 4 rails", streams, 4, "message", "ns", 1.8),
 	}
 }
 

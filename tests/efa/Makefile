@@ -13,5 +13,5 @@ all: $(BUILD)/efa-nic $(BUILD)/libefa-standin.so
 $(BUILD)/efa-nic: $(wildcard nic/*.[ch]) bus.c bus.h Makefile
 	$(COMPILE) -o $@ nic/*.c bus.c
 
-$(BUILD)/libefa-standin.so: $(wildcard verbs/*.[ch]) verbs/exports.map bus.c bus.h Makefile
+$(BUILD)/libefa-standin.so: $(wildcard verbs/*.[ch]) verbs/exports.map bus.c bus.h pace.h Makefile
 	$(COMPILE) -fPIC -shared -Wl,-z,defs,--version-script=verbs/exports.map -o $@ verbs/*.c bus.c

@@ -123,6 +123,7 @@ struct counts {
 
 struct registers {
   _Atomic bool asleep;  // whoever posts must ring the doorbell
+  _Atomic enum { RUNNING, DRAINING, HELD } pace;  // see pace.h
   _Alignas(64) struct counts counts;
   struct link links[HOSTS_MAX][NICS_MAX];
 };

@@ -5,6 +5,8 @@
 
 #include "nic.h"
 
+static const double HELD_NAP = 1e-3;  // the doorbell ends it sooner
+
 static int listener, doorbell;
 
 static void answer(int index) {
@@ -57,8 +59,12 @@ void serve(void) {
   fclose(stdout);
 
   for (;;) {
-    double idle = turn();
-    if (spins) {
+    int pace = registers->pace;
+    double idle = pace == HELD ? INFINITY : turn();
+    if (pace != RUNNING) {
+      if (pace == DRAINING && idle == INFINITY) registers->pace = HELD;
+      if (idle > HELD_NAP) idle = HELD_NAP;
+    } else if (spins) {
       for (int i = 0; i < 2000; i++) turn();
       idle = 0;
     } else if (idle > 0) {

@@ -2,6 +2,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
+#include "../pace.h"
 #include "verbs.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -39,6 +40,19 @@ int ask(struct command *command, struct descriptors passed) {
 void ring_doorbell(void) {
   if (registers->asleep && atomic_exchange(&registers->asleep, false)) eventfd_write(doorbell, 1);
 }
+
+uint64_t efa_nic_operations(void) {
+  _Atomic uint64_t *ended = registers->counts.operations;
+  return ended[OP_SEND] + ended[OP_WRITE] + ended[OP_READ];
+}
+
+void efa_nic_drain_and_hold(void) {
+  registers->pace = DRAINING;
+  eventfd_write(doorbell, 1);
+  while (registers->pace != HELD) usleep(20);
+}
+
+void efa_nic_release(void) { registers->pace = RUNNING; }
 
 uint32_t ring_size(uint32_t entries) {
   uint32_t size = 1;
