@@ -16,6 +16,7 @@
 # make bench-mpi    the Go library's all-reduce beside Open MPI's
 # make chaos        1,000 faults on running jobs (FAULTS=n SEED=n), and a table of what they cost
 # make lint         go vet and golangci-lint
+# make compat       checks that all that was released is still there; RELEASE=1 adds what is new
 
 BUILD  ?= build
 GO     ?= go
@@ -48,7 +49,7 @@ VERSION ?= $(shell scripts/version)
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host test-programs demo demo-nccl test test-nccl test-gpu test-verbs soak chaos lint clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo demo-nccl test test-nccl test-gpu test-verbs soak chaos lint compat clean build-packages test-packages always
 .PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
@@ -159,6 +160,10 @@ chaos: test-packages
 lint: build-packages
 	$(GO) vet ./...
 	prefix=$$(scripts/conda-prefix golangci-lint=$(GOLANGCI_LINT_VERSION)) && "$$prefix/bin/golangci-lint" run
+
+# With the command's flags, it reuses the packages that were compiled for it.
+compat: build
+	$(GO) test -trimpath -buildmode=pie -count=1 -v ./tests/compat -built $(abspath $(BUILD)) $(if $(filter 1,$(RELEASE)),-release)
 
 clean:
 	rm -rf $(BUILD)
