@@ -18,7 +18,7 @@ type Completion struct {
 	Detail int32  // the provider's own number for Err; see NIC.EndpointGone
 }
 
-// CQ is the completion queue of one endpoint.
+// CQ is the completion queue of one endpoint, or of one hub.
 type CQ struct {
 	entry  entry
 	domain *Domain
@@ -125,7 +125,10 @@ func (c *CQ) read() ([]Completion, error) {
 
 func (c *CQ) completion(context C.uintptr_t, flags C.uint64_t, size C.size_t, data C.uint64_t) Completion {
 	// Some providers also flag the writer's own completion with FI_REMOTE_CQ_DATA.
-	done := Completion{Op: c.endpoint.opOf(context), Len: int(size), Remote: flags&C.FI_REMOTE_WRITE != 0}
+	// verbs reports a write that took a shared receive as a message, but no message of weft's has data.
+	const sharedReceive = C.FI_RECV | C.FI_REMOTE_CQ_DATA
+	remote := flags&C.FI_REMOTE_WRITE != 0 || flags&sharedReceive == sharedReceive
+	done := Completion{Op: c.endpoint.opOf(context), Len: int(size), Remote: remote}
 	if done.Remote {
 		done.Data = uint64(data)
 		if !c.domain.nic.Traits.RxCQData {

@@ -33,6 +33,7 @@ type Query struct {
 	Provider string // in FI_PROVIDER's syntax; empty: that variable's value
 	Need     Need
 	Progress Progress
+	Dials    bool // take verbs and TCP with their connections; see Traits.Dials
 
 	DeviceMemory bool  // prefer a configuration with FI_HMEM
 	Iface        Iface // whose device memory that is; CUDA unless it says ROCm
@@ -93,6 +94,9 @@ func Discover(q Query) (Discovery, error) {
 	}
 	closeDescriptorsOnExec()
 	for _, p := range candidates(q.Provider) {
+		if q.Dials {
+			p = p.dialled()
+		}
 		switch {
 		case !slices.Contains(loaded, p.core()):
 			err = errors.New("not in this libfabric, or it found no device")

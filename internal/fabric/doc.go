@@ -8,8 +8,10 @@
 //	└─ Domain
 //	   ├─ MR
 //	   └─ AV, CQ
-//	      └─ Endpoint
-//	         └─ MR, under Traits.EndpointMR
+//	      ├─ Endpoint
+//	      │  └─ MR, under Traits.EndpointMR
+//	      └─ Hub, in its place under Traits.Dials
+//	         └─ Conn
 //
 // An open that fails leaves nothing behind. Closing a handle that another
 // still depends on is refused and recorded in the [Ledger]; closing it a

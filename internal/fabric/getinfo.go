@@ -130,6 +130,9 @@ func (p provider) fillHints(hints *C.struct_fi_info, q Query, r request) {
 		hints.mode |= C.FI_RX_CQ_DATA
 	}
 	hints.ep_attr._type = C.FI_EP_RDM
+	if p.dials {
+		hints.ep_attr._type, hints.ep_attr.rx_ctx_cnt = C.FI_EP_MSG, C.FI_SHARED_CONTEXT
+	}
 
 	domain := hints.domain_attr
 	domain.threading = C.FI_THREAD_SAFE

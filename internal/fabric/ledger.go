@@ -16,13 +16,14 @@ const (
 	KindDomain
 	KindAV
 	KindCQ
+	KindEQ
 	KindEndpoint
 	KindMR
 	KindPages
 	kinds
 )
 
-var kindNames = [kinds]string{"fabric", "domain", "av", "cq", "endpoint", "mr", "pages"}
+var kindNames = [kinds]string{"fabric", "domain", "av", "cq", "eq", "endpoint", "mr", "pages"}
 
 func (k Kind) String() string { return kindNames[k] }
 

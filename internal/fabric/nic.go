@@ -54,6 +54,8 @@ type Traits struct {
 
 	Pins              bool // registering is slow, and safe beside data calls on another thread
 	DomainPerEndpoint bool // an endpoint must close together with a Domain of its own
+	Dials             bool // it is reached through a Hub and its connections, in place of endpoints
+	SlowPrepare       bool // Hub.Prepare waits while the peer's address is resolved
 	Connected         bool // there are connections underneath, which back off or wedge
 	KnownPeersOnly    bool // writes and reads are refused unless an AV of the domain has some address on their NIC
 	UnguardedCQ       bool // peers' writes can overrun a CQ, and their completions are then lost
@@ -126,7 +128,9 @@ func traitsOf(p provider, info *C.struct_fi_info) Traits {
 		DMABuf:           can(C.FI_HMEM) && p.pins && version(info.fabric_attr.api_version) >= v1_20,
 
 		Pins:              p.pins,
-		DomainPerEndpoint: p.xnet,
+		DomainPerEndpoint: p.xnet && !p.dials,
+		Dials:             p.dials,
+		SlowPrepare:       p.name == "verbs" && version(info.fabric_attr.api_version) < v1_22,
 		Connected:         p.connected,
 		Mediated:          p.name == "efa",
 	}

@@ -16,6 +16,7 @@ type provider struct {
 	pins      bool // registration pins pages for a NIC
 	sockets   bool // NICs are the kernel's network interfaces
 	connected bool // it keeps a connection to each peer
+	dials     bool // weft makes the connections itself, on FI_EP_MSG
 	xnet      bool // it is the code that 1.17 calls net, and later releases tcp
 	classes   bool // it has a traffic class for low latency
 }
@@ -33,6 +34,14 @@ var providers = []provider{
 	{name: "tcp;ofi_rxm", sockets: true, connected: true},
 	{name: "psm3", pins: true},
 	{name: "shm"},
+}
+
+// dialled returns the provider that has p's connections without hiding them.
+func (p provider) dialled() provider {
+	if p.connected && (p.sockets || p.core() == "verbs") {
+		p.name, p.dials = p.core(), true
+	}
+	return p
 }
 
 func (p provider) libfabricName() string {

@@ -1,0 +1,125 @@
+package msg
+
+import (
+	"errors"
+
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/transport"
+)
+
+// pieceDepth is how many pieces one connection can have in flight.
+const pieceDepth = 128
+
+type verb uint8
+
+const (
+	none verb = iota // the operation's number is free
+	write
+	sendTagged
+	recvTagged
+	read
+)
+
+// operation is one of the caller's, from its post to its end.
+type operation struct {
+	verb   verb
+	conn   *conn // nil for a receive, which belongs to no connection
+	port   *port // of a receive
+	buffer fabric.Buffer
+	target transport.Target
+	word   uint64 // a write's data, or a tag
+}
+
+// submit posts an operation, or keeps it until the connection is ready. If the
+// connection fails first, the operation ends with it.
+func (c *conn) submit(op uint32, o operation) error {
+	if c.ready {
+		if err := c.post(op, &o); err != nil {
+			return c.refused(err)
+		}
+	} else if len(c.waiting) < min(pieceDepth, c.rail.nic.Traits.TxDepth) {
+		c.waiting = append(c.waiting, op)
+	} else {
+		return transport.ErrAgain
+	}
+	o.conn = c
+	c.rail.operations[op] = o
+	c.inFlight++
+	return nil
+}
+
+func (c *conn) postWaiting() {
+	for _, op := range c.waiting {
+		if err := c.post(op, &c.rail.operations[op]); err != nil {
+			c.fail(err)
+			break
+		}
+	}
+	c.waiting = nil
+}
+
+func (c *conn) post(op uint32, o *operation) error {
+	switch o.verb {
+	case write:
+		// TCP in libfabric 1.17 does not tell a write's length, but has room for it here.
+		data := o.word
+		if c.rail.lengthInData() {
+			data |= uint64(o.buffer.Len) << 32
+		}
+		return c.handle.Write(int(op), o.buffer, o.target.Address, o.target.Key, data)
+	case sendTagged:
+		return c.handle.SendTagged(int(op), o.buffer, o.word)
+	default:
+		return c.handle.Read(int(op), o.buffer, o.target.Address, o.target.Key)
+	}
+}
+
+func (r *rail) lengthInData() bool { return r.nic.Traits.CQDataSize >= 8 }
+
+func (r *rail) landed(c *fabric.Completion) {
+	length := uint32(c.Len)
+	if r.lengthInData() {
+		length = uint32(c.Data >> 32)
+	}
+	r.events.Landed(r.index, uint32(c.Data), length)
+}
+
+func (r *rail) ended(op uint32, length int, errno fabric.Errno) {
+	o := &r.operations[op]
+	if o.verb == none {
+		return
+	}
+	var err error
+	if errno != 0 {
+		err = o.cause(errno)
+	}
+	if o.conn != nil {
+		o.conn.inFlight--
+	} else {
+		o.port.receives--
+	}
+	o.verb, o.conn, o.port = none, nil, nil
+	r.events.Ended(r.index, op, length, err)
+}
+
+// cause explains a failed operation. A connection does not outlive one.
+func (o *operation) cause(errno fabric.Errno) error {
+	if o.conn == nil {
+		if o.port.token == "" {
+			return transport.ErrReplaced
+		}
+		return errno
+	}
+	o.conn.fail(broken(errno))
+	return o.conn.failure
+}
+
+var errBroken = errors.New("the connection broke")
+
+// broken rewords the error with which providers flush a connection that has broken.
+func broken(errno fabric.Errno) error {
+	if errno == fabric.ErrCanceled {
+		return errBroken
+	}
+	return errno
+}

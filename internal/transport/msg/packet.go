@@ -1,0 +1,62 @@
+package msg
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/transport"
+)
+
+// packetDepth is how many packets one connection can have with the provider.
+const packetDepth = 32
+
+func (c *conn) sendPacket(packet []byte) error {
+	r := c.rail
+	// On verbs an inject would take a place in the queue that nobody counts, and fail unseen.
+	if r.owner.traits.Sockets && len(packet) <= r.nic.Traits.InjectSize {
+		if err := c.handle.Inject(packet); err != nil {
+			return c.refused(err)
+		}
+		return nil
+	}
+	b := &r.buffers
+	s := &b.small
+	if len(packet) > smallPacket {
+		s = &b.large
+	}
+	switch {
+	case len(packet) > maxPacket:
+		return fmt.Errorf("a packet of %d bytes is above the limit of %d", len(packet), maxPacket)
+	case len(s.free) == 0, c.inFlight == packetDepth, c.inFlight > 0 && s.scarce():
+		return transport.ErrAgain
+	}
+	op := s.next()
+	slot := s.bytes(op)[:len(packet)]
+	copy(slot, packet)
+	if err := c.handle.Send(op, b.lend(slot)); err != nil {
+		return c.refused(err)
+	}
+	s.take()
+	b.senders[op-b.large.first] = c
+	c.inFlight++
+	return nil
+}
+
+// sent takes back a packet's slot.
+func (r *rail) sent(op int, errno fabric.Errno) {
+	b := &r.buffers
+	c := b.senders[op-b.large.first]
+	if c == nil {
+		return
+	}
+	b.senders[op-b.large.first] = nil
+	c.inFlight--
+	if b.large.has(op) {
+		b.large.give(op)
+	} else {
+		b.small.give(op)
+	}
+	if errno != 0 {
+		c.fail(broken(errno))
+	}
+}
