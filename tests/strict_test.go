@@ -7,14 +7,9 @@ import (
 	"github.com/weft/weft/tests/harness"
 )
 
-// Each profile runs with the protocol that weft chooses for it; efa has both.
+// The EFA profiles are for GPU memory. With host memory, TestEFA runs the real provider.
 func TestStrictProfiles(t *testing.T) {
-	t.Run("efa", func(t *testing.T) { run(t, harness.Strict("efa").With(brief), suite...) })
-	t.Run("efa sendrecv", func(t *testing.T) { run(t, harness.Strict("efa").With(harness.SendRecv, brief), essentials...) })
 	t.Run("cxi", func(t *testing.T) { run(t, harness.Strict("cxi").With(brief), suite...) })
-	t.Run("efa-direct", func(t *testing.T) {
-		run(t, harness.Strict("efa-direct").With(brief), suite...)
-	})
 	each(t, protocols, func(t *testing.T, protocol harness.Setup) {
 		t.Run("cramped", func(t *testing.T) { run(t, harness.Strict("cramped").With(protocol, brief), essentials...) })
 	})
@@ -28,6 +23,17 @@ func TestGPUMemory(t *testing.T) {
 		each(t, map[string]harness.Setup{"efa-direct": harness.Strict("efa-direct"), "cxi": harness.Strict("cxi")}, func(t *testing.T, profile harness.Setup) {
 			run(t, profile.With(dmaBuf), slices.Concat(essentials, []string{"flush"})...)
 		})
+	})
+}
+
+// Both stand-ins can claim the order on which NCCL's LL128 depends, and must then keep it.
+func TestLinesLandWholeWhereThatIsClaimed(t *testing.T) {
+	unattended := harness.Env("WEFT_PROGRESS=thread") // the receiver watches its memory, and does not call
+	t.Run("strict", func(t *testing.T) { run(t, harness.Strict("efa").With(harness.GPU, unattended), "lines_land_whole") })
+	t.Run("stand-in NIC", func(t *testing.T) {
+		efa := harness.NewEFA(t, harness.EFAConfig{Env: []string{"EFA_STANDIN_ORDER_128=1"}})
+		efa.Throttle(1000) // so that a write lands in several parts
+		run(t, efa.Setup().With(unattended), "lines_land_whole")
 	})
 }
 

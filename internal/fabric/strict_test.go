@@ -38,8 +38,8 @@ func TestUnderTheStrictFabric(t *testing.T) {
 		{".", "STRICT_PROFILE=cxi STRICT_GPU=1"},
 		{".", "STRICT_PROFILE=cramped STRICT_GPU=1"},
 		{"Traits|Writes", "STRICT_PROFILE=cxi FI_CXI_ENABLE_WRITEDATA=1"},
-		{"Traits|Writes|Descriptor", "STRICT_PROFILE=efa-direct STRICT_LACKS=unsolicited-writes,order-128,wait-fd,hmem"},
-		{"Traits|Device", "STRICT_PROFILE=efa STRICT_GPU=1 STRICT_LACKS=native-writes,cuda-free-path"},
+		{"Traits|Writes|Descriptor", "STRICT_PROFILE=efa-direct STRICT_LACKS=order-128,wait-fd,hmem"},
+		{"Traits|Device", "STRICT_PROFILE=efa STRICT_GPU=1 STRICT_LACKS=cuda-free-path"},
 	} {
 		t.Run(c.settings, func(t *testing.T) {
 			if out, err := run(t, c.pattern, c.settings); err != nil {
@@ -101,12 +101,12 @@ func TestPreloadedTraits(t *testing.T) {
 	onStrictFabric(t, "STRICT_PROFILE")
 	want := map[string]Traits{
 		"efa": {
-			Write: !lacks("native-writes"), Tagged: true, MaxMessage: 1<<64 - 1, MaxFrame: 8800, MaxWrite: 1<<64 - 1, CQDataSize: 4,
+			Write: true, Tagged: true, MaxMessage: 1<<64 - 1, MaxFrame: 8800, MaxWrite: 1<<64 - 1, CQDataSize: 4,
 			TagBits: 64, KeySize: 4, TxDepth: 4096, RxDepth: 8192, LocalMR: true, ProviderKeys: true, VirtualAddresses: true, Mediated: true,
 		},
 		"efa-direct": {
 			Write: true, MaxMessage: 8928, MaxWrite: 1 << 30, CQDataSize: 4, KeySize: 4, TxDepth: 4096, RxDepth: 8192,
-			LocalMR: true, ProviderKeys: true, VirtualAddresses: true, RxCQData: lacks("unsolicited-writes"),
+			LocalMR: true, ProviderKeys: true, VirtualAddresses: true,
 		},
 		"cxi": {
 			Write: switchedOn("FI_CXI_ENABLE_WRITEDATA"), Tagged: true, MaxMessage: 1<<32 - 1, MaxWrite: 1<<32 - 1, InjectSize: 192,
@@ -120,7 +120,7 @@ func TestPreloadedTraits(t *testing.T) {
 	want.Read, want.Pins, want.DeviceMemory, want.DMABuf = true, true, !lacks("hmem"), !lacks("hmem")
 	want.MaxFrame = cmp.Or(want.MaxFrame, want.MaxMessage)
 	want.KnownPeersOnly = strings.HasPrefix(os.Getenv("STRICT_PROFILE"), "efa")
-	want.UnguardedCQ = want.KnownPeersOnly && want.Write && !want.RxCQData
+	want.UnguardedCQ = want.KnownPeersOnly
 	found := must(Discover(Query{DeviceMemory: true}))(t)
 	nic := found.NICs[0]
 	if len(found.NICs) != 1 || nic.Traits != want {

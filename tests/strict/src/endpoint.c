@@ -10,7 +10,7 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *siz
 		return -FI_ENOPROTOOPT;
 	if (option == WEFT_OPT_EFA_EMULATED_WRITE || option == WEFT_OPT_EFA_EMULATED_READ) {
 		REQUIRE(*size == sizeof(bool), "option %d is a bool", option);
-		*(bool *)value = option == WEFT_OPT_EFA_EMULATED_WRITE && is_efa_rdm() && lacks("native-writes");
+		*(bool *)value = false;
 		return 0;
 	}
 	if (option != WEFT_OPT_MAX_MSG_SIZE && option != WEFT_OPT_MAX_RMA_SIZE && option != WEFT_OPT_INJECT_MSG_SIZE)

@@ -136,7 +136,6 @@ static ssize_t receive_tagged(struct fid_ep *ep, void *buffer, size_t size, void
 static ssize_t write_data(struct fid_ep *ep, const void *buffer, size_t size, void *desc, uint64_t data, fi_addr_t to,
                           uint64_t address, uint64_t key, void *context) {
 	REQUIRE(!profile()->optional_writes || setting("FI_CXI_ENABLE_WRITEDATA", NULL), "fi_writedata needs FI_CXI_ENABLE_WRITEDATA");
-	REQUIRE(strcmp(profile()->name, "efa") != 0 || !lacks("native-writes"), "writing on a device that only emulates it");
 	struct header header = {.kind = WRITE, .size = size, .address = address, .key = key, .data = data};
 	return post_transmit(ep, to, (struct call){FI_RMA | FI_WRITE, header, buffer, desc, context});
 }

@@ -60,8 +60,7 @@ bool is_efa(void) { return strcmp(profile()->provider, "efa") == 0; }
 bool is_cxi(void) { return strcmp(profile()->provider, "cxi") == 0; }
 
 static uint64_t mode_needed(const struct profile *p, uint64_t caps) {
-	bool rx_cq_data = p->rx_cq_data || (strcmp(p->name, "efa-direct") == 0 && lacks("unsolicited-writes"));
-	return (p->context2 ? FI_CONTEXT2 : 0) | (rx_cq_data && caps & FI_REMOTE_WRITE ? FI_RX_CQ_DATA : 0);
+	return (p->context2 ? FI_CONTEXT2 : 0) | (p->rx_cq_data && caps & FI_REMOTE_WRITE ? FI_RX_CQ_DATA : 0);
 }
 
 static int mr_mode_needed(const struct profile *p, uint64_t caps) {

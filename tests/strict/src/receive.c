@@ -3,6 +3,22 @@
 
 static bool same_route(struct route a, struct route b) { return memcmp(&a, &b, sizeof a) == 0; }
 
+// land copies in rising order and in whole words. memcpy promises neither, and a GPU that polls on
+// the end of a line must find the rest of it.
+static void land(char *to, const char *from, size_t size) {
+	for (size_t at = 0; at < size;) {
+		uint64_t word;
+		if ((uintptr_t)(to + at) % sizeof word || size - at < sizeof word) {
+			__atomic_store_n(to + at, from[at], __ATOMIC_RELEASE);
+			at++;
+		} else {
+			memcpy(&word, from + at, sizeof word);
+			__atomic_store_n((uint64_t *)(to + at), word, __ATOMIC_RELEASE);
+			at += sizeof word;
+		}
+	}
+}
+
 static struct operation *new_arrival(const struct header *h, size_t size) {
 	struct operation *op = allocate(sizeof *op);
 	op->header = *h;
@@ -29,7 +45,7 @@ static void deliver(struct endpoint *ep, struct operation *op, struct operation 
 	} else {
 		size_t size = h->size < op->header.size ? h->size : op->header.size;
 		if (size)
-			memcpy(local_memory(op, 0, size), arrival->buffer, size);
+			land(local_memory(op, 0, size), arrival->buffer, size);
 		op->completion.len = size;
 		complete(ep, op, size < h->size ? FI_ETRUNC : 0);
 	}
@@ -84,7 +100,7 @@ void packet_arrived(void *endpoint, const void *packet) {
 		TAILQ_INSERT_TAIL(&ep->partial, op, queue);
 	}
 	char *memory = h->kind == WRITE ? remote_memory(ep, h, FI_REMOTE_WRITE) : op->buffer;
-	memcpy(memory + h->offset, h + 1, h->chunk);
+	land(memory + h->offset, (const char *)(h + 1), h->chunk);
 	op->moved += h->chunk;
 	if (!h->last)
 		return;

@@ -6,6 +6,7 @@
 
 enum {
 	CHUNK = 32 << 10,
+	LINE = 128,         // aligned bytes that land in order
 	WINDOW = 256 << 10, // bytes that the link may hold for one peer
 	OVERTAKERS = 4,     // a chunk comes from one of the oldest so many transfers
 };
@@ -62,6 +63,8 @@ static bool send_chunk(struct endpoint *ep, struct peer *peer, struct operation 
 	struct header h = op->header;
 	size_t left = h.kind == READ ? 0 : h.size - op->moved;
 	h.chunk = left < CHUNK ? left : CHUNK;
+	if (op->backwards && h.chunk < left) // a line that was cut in two would land end first
+		h.chunk -= -(h.address + left - h.chunk) % LINE;
 	h.offset = op->backwards ? left - h.chunk : op->moved;
 	h.last = h.chunk == left;
 	if (!link_send(ep->link, peer->link_address, &h, sizeof h, local_memory(op, h.offset, h.chunk), h.chunk, &peer->unsent))
