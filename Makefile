@@ -6,6 +6,7 @@
 # make dist         a relocatable archive for glibc 2.28, in $(DIST); ARCH=arm64 cross-builds
 # make test         every test that needs no virtual machine
 # make test-nccl    every scenario under every pinned release of NCCL, on a stand-in GPU
+# make test-efa     the whole matrix on libfabric's EFA provider, of which make test runs a slice; takes RUN=pattern
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
 # make test-gpu     NCCL over the plugin on a real GPU, where there is one
 # make test-dist    builds both architectures' archives, and runs this one's
@@ -14,7 +15,7 @@
 # make bench-efa    only what a message costs the host on the EFA provider; takes ROUNDS=15
 # make bench-page   writes the results of make bench into docs/performance.md
 # make bench-mpi    the Go library's all-reduce beside Open MPI's
-# make chaos        1,000 faults on running jobs (FAULTS=n SEED=n), and a table of what they cost
+# make chaos        1,000 faults on running jobs over TCP, then over EFA, and what they cost; takes FAULTS, SEED and NETWORKS=tcp|efa
 # make lint         go vet and golangci-lint
 # make compat       checks that all that was released is still there; RELEASE=1 adds what is new
 
@@ -49,7 +50,7 @@ VERSION ?= $(shell scripts/version)
 CORE_LDFLAGS := -X main.buildID=$(BUILD_ID) -X runtime.godebugDefault=asyncpreemptoff=1 \
 	-extldflags=-Wl,-soname,$(notdir $(CORE)),--version-script=$(CURDIR)/cabi/core.map
 
-.PHONY: build plugin host test-programs demo demo-nccl test test-nccl test-gpu test-verbs soak chaos lint compat clean build-packages test-packages always
+.PHONY: build plugin host test-programs demo demo-nccl test test-nccl test-efa test-gpu test-verbs soak chaos lint compat clean build-packages test-packages always
 .PHONY: install uninstall dist test-dist
 .DELETE_ON_ERROR:
 
@@ -110,6 +111,11 @@ test-nccl: test-packages
 	@$(if $(NO_STAND_INS),echo 'The tests under NCCL need $(NO_STAND_INS).' >&2; exit 1)
 	scripts/with-libfabrics scripts/with-nccl $(GO) test -count=1 -timeout 60m -v ./tests/nccl -matrix
 
+# One package at a time: the second measures stalls, and the first would starve it.
+test-efa: test-packages
+	$(if $(NO_STAND_INS),$(error the EFA stand-in needs $(NO_STAND_INS)))
+	scripts/with-libfabrics $(GO) test -p 1 -count=1 -timeout 60m -run '^TestEFA/$(RUN)' ./tests ./tests/chaos -whole
+
 test-verbs: test-packages
 	@scripts/need-packages verbs
 	scripts/softroce --download
@@ -154,8 +160,13 @@ $(BUILD)/bench/%.so: bench/floor/%.c cabi/shim/nccl.h Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) $(CGO_CFLAGS) -fPIC -shared -o $@ $< $(LDFLAGS) $(CGO_LDFLAGS) -lfabric
 
+NETWORKS ?= tcp efa
+CHAOS = scripts/with-libfabrics $(GO) test ./tests/chaos -count=1 -timeout 60m -v -clusters 2 -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
+
 chaos: test-packages
-	$(GO) test -count=1 -timeout 60m -v -run '^TestChaos$$' ./tests/chaos -clusters 2 -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
+	$(if $(filter-out tcp efa,$(NETWORKS)),$(error NETWORKS may name tcp and efa, not $(NETWORKS)))
+	$(if $(filter tcp,$(NETWORKS)),$(CHAOS) -run '^TestChaos$$')
+	$(if $(filter efa,$(NETWORKS)),$(CHAOS) -run '^TestChaosOnEFA$$')
 
 lint: build-packages
 	$(GO) vet ./...

@@ -57,6 +57,11 @@ func shares(t *testing.T, job harness.Job, rails int) []float64 {
 	}
 	job.At = map[string]func(*harness.Rank){"connected": count(-1), "moved": count(+1)}
 	job.Run(t)
+	return sharesOf(sent)
+}
+
+// sharesOf turns amounts into parts of their sum.
+func sharesOf(sent []float64) []float64 {
 	var total float64
 	for _, bytes := range sent {
 		total += bytes

@@ -21,8 +21,16 @@ var (
 	interval = flag.Duration("interval", time.Second, "mean time between two faults in a cluster")
 )
 
-// TestChaos has every rank send to every other while faults rain on them.
+// TestChaos has every rank send to every other over TCP, while faults rain on them.
 func TestChaos(t *testing.T) {
+	chaos(t, deck, func(t *testing.T, _ string, _ int) harness.Network { return harness.NewCluster(t, *ranks, railsEach) })
+}
+
+// railsEach is how many rails a rank has under chaos.
+const railsEach = 2
+
+// chaos runs clusters under each protocol, each on a network that join makes, and logs what their faults cost.
+func chaos(t *testing.T, deck []faultKind, join func(t *testing.T, protocol string, cluster int) harness.Network) {
 	t.Parallel()
 	if *ranks < 2 || *clusters < 1 || *faults < 2**clusters || *interval <= 0 {
 		t.Fatal("chaos needs 2 ranks, a cluster, a fault for each cluster and an interval above 0")
@@ -34,11 +42,11 @@ func TestChaos(t *testing.T) {
 		reports[protocol] = newReport()
 		for n := range *clusters {
 			count := (*faults + stream) / (2 * *clusters)
-			schedule := plan(*seed, uint64(stream), count, *ranks, *interval)
+			schedule := plan(deck, *seed, uint64(stream), count, *ranks, *interval)
 			stream++
 			t.Run(fmt.Sprint(protocol, " ", n), func(t *testing.T) {
 				t.Parallel()
-				newJob(t, protocols[protocol], reports[protocol]).endure(schedule)
+				newJob(t, join(t, protocol, n), protocols[protocol], reports[protocol]).endure(schedule)
 			})
 		}
 	}
@@ -48,7 +56,7 @@ func TestChaos(t *testing.T) {
 type job struct {
 	t       *testing.T
 	setup   harness.Setup
-	cluster *harness.Cluster
+	network harness.Network
 	seats   []seat
 	report  *report
 	over    atomic.Bool
@@ -80,10 +88,9 @@ type incident struct {
 	gap
 }
 
-func newJob(t *testing.T, protocol harness.Setup, r *report) *job {
-	j := &job{t: t, setup: protocol.With(harness.Options("pace=50")), seats: make([]seat, *ranks), report: r}
-	j.cluster = harness.NewCluster(t, *ranks, 2)
-	j.cluster.Throttle(100)
+func newJob(t *testing.T, network harness.Network, protocol harness.Setup, r *report) *job {
+	j := &job{t: t, network: network, setup: protocol.With(harness.Options("pace=50")), seats: make([]seat, *ranks), report: r}
+	network.Throttle(100)
 	for rank := range j.seats {
 		j.startRank(rank)
 	}
@@ -94,7 +101,7 @@ func (j *job) startRank(rank int) {
 	s := &j.seats[rank]
 	s.wiring.Lock()
 	defer s.wiring.Unlock()
-	l := &life{puppet: startPuppet(j.t, j.cluster, rank, j.setup), rank: rank}
+	l := &life{puppet: startPuppet(j.t, j.network, rank, j.setup), rank: rank}
 	if !holdsWithin(patience, func() bool { return l.said("ready", 0) != nil }) {
 		j.t.Errorf("%s did not start", l)
 	}
@@ -145,13 +152,13 @@ func (j *job) strike(f fault) {
 		s.wiring.Lock()
 		defer s.wiring.Unlock()
 		it.from = now()
-		mend := j.cluster.Cut(f.how, f.rank, f.rail)
+		mend := j.network.Cut(f.how, f.rank, f.rail)
 		time.Sleep(f.length)
 		mend()
 		it.to = now()
-		j.cluster.AwaitLink(f.rank, f.rail)
+		j.network.AwaitLink(f.rank, f.rail)
 	case resetRail:
-		j.cluster.Reset(f.rank, f.rail)
+		j.network.(*harness.Cluster).Reset(f.rank, f.rail)
 		it.to = now()
 	case pauseRank:
 		pause(f.length, victim.puppet)
@@ -161,6 +168,9 @@ func (j *job) strike(f fault) {
 	case killRank:
 		victim.loss.Store(it)
 		victim.kill()
+		j.startRank(f.rank)
+	case cutOffRank:
+		j.cutOff(victim, it)
 		j.startRank(f.rank)
 	case freezeRank:
 		victim.loss.Store(it)
@@ -174,6 +184,20 @@ func (j *job) strike(f fault) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.history = append(j.history, it)
+}
+
+// cutOff takes a rank's machine off the network for as long as its peers may take to give it up, as a
+// loss of power would. Nothing answers for the rank meanwhile, not even its kernel or its NIC.
+func (j *job) cutOff(victim *life, it *incident) {
+	s := &j.seats[victim.rank]
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	victim.loss.Store(it)
+	// Freezing comes first and at once, so that the silence begins at the incident's start.
+	victim.signal(syscall.SIGSTOP)
+	defer j.network.Cut(harness.DropBoth, victim.rank, 0, 1)()
+	victim.kill()
+	time.Sleep(peerTimeout)
 }
 
 func (j *job) conclude() {

@@ -17,35 +17,46 @@ const busyMegabits = 20
 
 func startBusyPair(t *testing.T, rails int, setup harness.Setup) (*harness.Cluster, []*puppet, []link) {
 	t.Helper()
-	c, nodes := startCluster(t, 2, rails, setup.With(busy))
-	c.Throttle(busyMegabits)
-	return c, nodes, exchange(nodes[0], nodes[1])
+	c := harness.NewCluster(t, 2, rails)
+	nodes, links := busyPairOn(t, c, setup)
+	return c, nodes, links
 }
 
-// awaitShare waits until a rail carries its part of what a process sends.
+func busyPairOn(t *testing.T, network harness.Network, setup harness.Setup) ([]*puppet, []link) {
+	t.Helper()
+	nodes := startPuppets(t, network, 2, setup.With(busy))
+	network.Throttle(busyMegabits)
+	return nodes, exchange(nodes[0], nodes[1])
+}
+
+// awaitShare waits until a rail carries about as much of what a process sends as its neighbour does.
 func awaitShare(t *testing.T, p *puppet, rail int) gap {
 	t.Helper()
 	const window, leastBytes = 500 * time.Millisecond, 256 << 10
-	start := now()
-	await(t, harness.Rail(rail)+" carries its share", func() bool {
-		own, other := p.bytesSent(rail), p.bytesSent(1-rail)
+	start, neighbour := now(), rail^1
+	await(t, p.network.RailName(rail)+" carries its share", func() bool {
+		own, other := p.bytesSent(rail), p.bytesSent(neighbour)
 		time.Sleep(window)
-		own, other = p.bytesSent(rail)-own, p.bytesSent(1-rail)-other
+		own, other = p.bytesSent(rail)-own, p.bytesSent(neighbour)-other
 		return own > leastBytes && own > 0.4*(own+other)
 	})
 	return gap{start, now()}
 }
 
-// surviveCut cuts a rail of a busy pair for as long as meanwhile takes.
+// surviveCut cuts one of a busy pair's two TCP rails for as long as meanwhile takes.
 func surviveCut(t *testing.T, setup harness.Setup, how harness.Cut, rail int, meanwhile func([]*puppet)) {
-	c, nodes, links := startBusyPair(t, 2, setup)
+	surviveCutOn(t, harness.NewCluster(t, 2, 2), setup, how, rail, meanwhile)
+}
+
+func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, how harness.Cut, rail int, meanwhile func([]*puppet)) {
+	nodes, links := busyPairOn(t, network, setup)
 	start := now()
-	mend := c.Cut(how, 0, rail)
+	mend := network.Cut(how, 0, rail)
 	meanwhile(nodes)
 	expectFlowing(t, links...)
 	mend()
 	// A strict profile plays a NIC that has no connections, so the TCP below it must not stay backed off.
-	if slices.ContainsFunc(setup.Env, func(v string) bool { return strings.HasPrefix(v, "STRICT_PROFILE=") }) {
+	if c, ok := network.(*harness.Cluster); ok && slices.ContainsFunc(setup.Env, func(v string) bool { return strings.HasPrefix(v, "STRICT_PROFILE=") }) {
 		c.Reset(0, rail)
 		c.Reset(1, rail)
 	}
@@ -54,7 +65,7 @@ func surviveCut(t *testing.T, setup harness.Setup, how harness.Cut, rail int, me
 	}
 	expectBriefStalls(t, start, links...)
 	for _, p := range nodes {
-		expectWarnings(t, p, 1, "no answer on rail "+harness.Rail(rail))
+		expectWarnings(t, p, 1, "no answer on rail "+network.RailName(rail))
 	}
 	leave(nodes...)
 }

@@ -80,16 +80,21 @@ var starting = make(chan struct{}, 3)
 func startCluster(t *testing.T, machines, rails int, setup harness.Setup) (*harness.Cluster, []*puppet) {
 	t.Helper()
 	c := harness.NewCluster(t, machines, rails)
+	return c, startPuppets(t, c, machines, setup)
+}
+
+// startPuppets starts one process on each of a network's first machines.
+func startPuppets(t *testing.T, network harness.Network, machines int, setup harness.Setup) (puppets []*puppet) {
+	t.Helper()
 	starting <- struct{}{}
 	defer func() { <-starting }()
-	var puppets []*puppet
 	for machine := range machines {
-		puppets = append(puppets, startPuppet(t, c, machine, setup))
+		puppets = append(puppets, startPuppet(t, network, machine, setup))
 	}
 	for _, p := range puppets {
 		p.awaitEvent("ready", 0)
 	}
-	return c, puppets
+	return puppets
 }
 
 // connect returns an open link on which nothing is posted yet.

@@ -23,6 +23,8 @@ import (
 type puppet struct {
 	t        *testing.T
 	host     string
+	network  harness.Network
+	machine  int
 	cmd      *exec.Cmd
 	commands *os.File
 	killed   atomic.Bool
@@ -46,11 +48,15 @@ type event struct {
 var lastID atomic.Int64
 
 // startPuppet starts a process on a machine. It is killed when the test ends, if it has not left.
-func startPuppet(t *testing.T, c *harness.Cluster, machine int, setup harness.Setup) *puppet {
+func startPuppet(t *testing.T, network harness.Network, machine int, setup harness.Setup) *puppet {
 	t.Helper()
-	p := &puppet{t: t, host: fmt.Sprint("node", machine), exited: make(chan struct{}), events: make(map[subject][]event)}
-	p.cmd = c.Setup().With(setup).Command("puppet verbose=1 hostname=" + p.host)
-	if err := p.start(c.Machines[machine]); err != nil {
+	p := &puppet{
+		t: t, host: fmt.Sprint("node", machine), network: network, machine: machine,
+		exited: make(chan struct{}), events: make(map[subject][]event),
+	}
+	on, rails := network.Place(machine)
+	p.cmd = rails.With(setup).Command("puppet verbose=1 hostname=" + p.host)
+	if err := p.start(on); err != nil {
 		t.Fatalf("start %s: %v", p.cmd, err)
 	}
 	t.Cleanup(func() {
@@ -213,16 +219,7 @@ func (p *puppet) descriptors() int {
 }
 
 // bytesSent returns how much the process's machine has sent on a rail.
-func (p *puppet) bytesSent(rail int) float64 {
-	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", p.pid()))
-	_, row, found := strings.Cut(string(table), harness.Rail(rail)+":")
-	if !found {
-		p.t.Fatalf("no counters for %s: %v", harness.Rail(rail), err)
-	}
-	const sentColumn = 8
-	bytes, _ := strconv.ParseFloat(strings.Fields(row)[sentColumn], 64)
-	return bytes
-}
+func (p *puppet) bytesSent(rail int) float64 { return float64(p.network.BytesSent(p.machine, rail)) }
 
 func (p *puppet) warnings() (warnings []string) {
 	p.mu.Lock()

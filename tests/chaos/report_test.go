@@ -19,15 +19,15 @@ const (
 	messages    = "Messages checked"
 	connections = "Connections"
 
-	detectKill   = "Time to detect a killed rank"
-	detectFreeze = "Time to detect a frozen rank"
+	detectProved = "Time to detect a death that can be proved: killed"
+	detectSilent = "Time to detect one that cannot: frozen, cut off, or killed behind a cut"
 	stallCut     = "Longest stall after a cut"
 	stallReset   = "Longest stall after a reset"
 	stallOthers  = "Longest stall of a connection between ranks with no fault"
 )
 
 var (
-	kinds = []faultKind{cutRail, resetRail, pauseRank, abortRank, killRank, freezeRank}
+	kinds = []faultKind{cutRail, resetRail, pauseRank, abortRank, killRank, freezeRank, cutOffRank}
 
 	// What the C host says before it exits.
 	complaints = map[string]*regexp.Regexp{
@@ -106,10 +106,22 @@ func (r *report) addDetection(j *job, s spell) {
 			took -= max(0, overlap(it.gap, wait))
 		}
 	}
-	r.time(map[faultKind]string{killRank: detectKill, freezeRank: detectFreeze}[s.cause.kind], took)
+	if j.provable(s) {
+		r.time(detectProved, took)
+	} else {
+		r.time(detectSilent, took)
+	}
 	if took > peerTimeout+starved(wait, s.told.puppet) {
 		j.t.Errorf("%.3f %s failed only after %v", s.toldAt.Seconds(), s.link, took)
 	}
+}
+
+// provable tells whether the victim's kernel or NIC could say, on every rail, that it had gone.
+func (j *job) provable(s spell) bool {
+	asking := gap{s.cause.from, min(s.toldAt, s.cause.from+time.Second)}
+	return s.cause.kind == killRank && !slices.ContainsFunc(j.history, func(it *incident) bool {
+		return it.kind == cutRail && (it.rank == s.from.rank || it.rank == s.to.rank) && overlap(it.gap, asking) > 0
+	})
 }
 
 func overlap(a, b gap) time.Duration { return min(a.to, b.to) - max(a.from, b.from) }
@@ -143,7 +155,7 @@ func tabulate(rdma, sendrecv *report) string {
 	for _, row := range slices.Concat([]string{connections, messages, hangs, falseAlarms}, slices.Sorted(maps.Keys(complaints))) {
 		fmt.Fprintf(&table, "| %s | %d | %d |\n", row, rdma.counts[row], sendrecv.counts[row])
 	}
-	for _, row := range []string{detectKill, detectFreeze, stallCut, stallReset, stallOthers} {
+	for _, row := range []string{detectProved, detectSilent, stallCut, stallReset, stallOthers} {
 		fmt.Fprintf(&table, "| %s | %s | %s |\n", row, spread(rdma.times[row]), spread(sendrecv.times[row]))
 	}
 	return table.String() + "\nTimes are in seconds: median / 95th percentile / maximum."

@@ -17,12 +17,13 @@ const (
 	abortRank  faultKind = "abort"
 	killRank   faultKind = "kill"
 	freezeRank faultKind = "freeze"
+	cutOffRank faultKind = "cut off"
 )
 
 // deck holds each kind of fault as often as it is dealt in a round.
 var deck = []faultKind{
 	cutRail, cutRail, cutRail, cutRail, cutRail, cutRail, cutRail,
-	resetRail, resetRail, resetRail, abortRank, abortRank, pauseRank, pauseRank, killRank, freezeRank,
+	resetRail, resetRail, resetRail, abortRank, abortRank, pauseRank, pauseRank, killRank, freezeRank, cutOffRank,
 }
 
 type fault struct {
@@ -35,9 +36,9 @@ type fault struct {
 func (f fault) String() string {
 	switch f.kind {
 	case cutRail:
-		return fmt.Sprintf("node%d: %s %s for %.1f s", f.rank, harness.Rail(f.rail), f.how, f.length.Seconds())
+		return fmt.Sprintf("node%d: rail %d %s for %.1f s", f.rank, f.rail, f.how, f.length.Seconds())
 	case resetRail:
-		return fmt.Sprintf("node%d: reset on %s", f.rank, harness.Rail(f.rail))
+		return fmt.Sprintf("node%d: reset on rail %d", f.rank, f.rail)
 	case pauseRank:
 		return fmt.Sprintf("node%d: pause for %.1f s", f.rank, f.length.Seconds())
 	default:
@@ -57,12 +58,12 @@ type planner struct {
 }
 
 // plan returns a schedule that depends only on its arguments.
-func plan(seed, stream uint64, count, ranks int, interval time.Duration) (schedule []fault) {
+func plan(deck []faultKind, seed, stream uint64, count, ranks int, interval time.Duration) (schedule []fault) {
 	p := planner{
 		random:  rand.New(rand.NewPCG(seed, stream)),
 		wholeAt: make([]time.Duration, ranks), runsAt: make([]time.Duration, ranks),
 	}
-	p.rail = p.random.IntN(2)
+	p.rail = p.random.IntN(railsEach)
 	var hand []faultKind
 	for at := time.Duration(0); len(schedule) < count; at += p.between(0, 2*interval) {
 		if len(hand) == 0 {
@@ -101,7 +102,7 @@ func (p *planner) fit(f *fault) bool {
 			p.rail, p.cuts, p.cutsFrom = 1-p.rail, 0, p.mendedAt+shareWithin
 		}
 	case resetRail:
-		f.rail = p.random.IntN(2)
+		f.rail = p.random.IntN(railsEach)
 	case pauseRank:
 		// One pause on the heels of another would keep two ranks apart for longer than the timeout.
 		if f.at < max(p.pausesFrom, p.runsAt[f.rank]) {
@@ -109,12 +110,16 @@ func (p *planner) fit(f *fault) bool {
 		}
 		f.length = p.between(200*time.Millisecond, 4*time.Second)
 		p.pausesFrom, p.runsAt[f.rank] = f.at+f.length+rest, f.at+f.length
-	case killRank, freezeRank:
+	case killRank, freezeRank, cutOffRank:
 		// Rank 0 lives through everything, so that a leak has time to show.
 		if f.rank == 0 || f.at < max(p.runsAt[f.rank], p.wholeAt[f.rank]) {
 			return false
 		}
-		p.runsAt[f.rank], p.wholeAt[f.rank] = f.at+rest, f.at+rest
+		back := f.at + rest
+		if f.kind == cutOffRank {
+			back += peerTimeout
+		}
+		p.runsAt[f.rank], p.wholeAt[f.rank] = back, back
 	case abortRank:
 		return f.at >= p.runsAt[f.rank]
 	}

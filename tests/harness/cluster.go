@@ -10,6 +10,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A Network joins machines by rails that a test can cut and slow. A [Cluster] does so for TCP, and an [EFA] for EFA.
+type Network interface {
+	// Place says where a machine's processes start, and how they make one device of all its rails.
+	Place(machine int) (*Machine, Setup)
+	// RailName returns what weft calls a rail.
+	RailName(rail int) string
+	// Cut cuts some of a machine's rails, and returns how to mend them.
+	Cut(how Cut, machine int, rails ...int) (mend func())
+	// AwaitLink waits until a process that starts would find a mended rail.
+	AwaitLink(machine, rail int)
+	// Throttle limits what is delivered to every machine on each rail.
+	Throttle(megabits int)
+	// BytesSent returns how much has left a machine on a rail.
+	BytesSent(machine, rail int) int64
+}
+
 // A Cluster is machines whose rails meet in a switch, one bridge for each rail.
 // Packets are dropped in the switch, where no sender can notice.
 type Cluster struct {
@@ -86,6 +102,17 @@ func (c *Cluster) Address(machine, rail int) string {
 
 // Setup makes all of a machine's rails one device.
 func (c *Cluster) Setup() Setup { return Rails(c.Rails) }
+
+// Place returns a machine, and the cluster's setup.
+func (c *Cluster) Place(machine int) (*Machine, Setup) { return c.Machines[machine], c.Setup() }
+
+// RailName returns the name of a rail's interface.
+func (c *Cluster) RailName(rail int) string { return Rail(rail) }
+
+// BytesSent returns how much has left a machine on a rail.
+func (c *Cluster) BytesSent(machine, rail int) int64 {
+	return c.Machines[machine].BytesSent(Rail(rail))
+}
 
 func port(machine, rail int) string { return fmt.Sprintf("port%d-%d", machine, rail) }
 

@@ -26,10 +26,10 @@ type EFAConfig struct {
 // An EFA is the stand-in NICs of tests/efa, under libfabric's own EFA provider. They serve any
 // number of processes, on any machines, until the test ends.
 type EFA struct {
-	t       testing.TB
-	config  EFAConfig
-	library Setup
-	env     []string // for the NIC and for those that use it
+	t      testing.TB
+	config EFAConfig
+	base   Setup    // the libfabric, and any settings of weft's
+	env    []string // for the NIC and for those that use it
 }
 
 // EFACounts is what the NICs have seen so far.
@@ -53,7 +53,12 @@ func NewEFA(t testing.TB, config EFAConfig) *EFA {
 		t.Skip("the EFA stand-in needs x86-64 and a conda installer")
 	}
 	config.Model, config.NICs = cmp.Or(config.Model, "p5en"), cmp.Or(config.NICs, 1)
-	e := &EFA{t: t, config: config, library: Libfabric(t, cmp.Or(config.Libfabric, "2.6"))}
+	e := &EFA{t: t, config: config, base: Libfabric(t, cmp.Or(config.Libfabric, "2.6"))}
+
+	if config.NICs > 1 {
+		// With its default queues, each endpoint of the efa fabric fills and pins over 100 MB as it opens.
+		e.base = e.base.With(Env("FI_EFA_TX_SIZE=256", "FI_EFA_RX_SIZE=256"))
+	}
 
 	folder, err := os.MkdirTemp("", "efa") // t.TempDir's can be too long a path for a socket
 	if err != nil {
@@ -103,18 +108,26 @@ func (e *EFA) Setup() Setup {
 	if e.config.Fabric == "efa" {
 		provider = "FI_PROVIDER=^efa-direct,verbs,tcp,net,psm3,opx,shm"
 	}
-	return e.library.With(Env(e.env...), Env(provider, "LD_PRELOAD="+Built("libefa-standin.so")))
+	return e.base.With(Env(e.env...), Env(provider, "LD_PRELOAD="+Built("libefa-standin.so")))
 }
 
 // Host, added to [EFA.Setup], puts a process on the NICs of another host, from 0 to 63. Hosts
 // matter only to cuts, throttles and BytesSent.
 func (e *EFA) Host(host int) Setup { return Env(fmt.Sprint("EFA_STANDIN_HOST=", host)) }
 
-// NIC returns the name by which weft knows a NIC.
-func (e *EFA) NIC(nic int) string { return fmt.Sprintf("efa_%d-rdm", nic) }
+// RailName returns the name by which weft knows a NIC.
+func (e *EFA) RailName(nic int) string { return fmt.Sprintf("efa_%d-rdm", nic) }
 
 // Rails, added to [EFA.Setup], makes all of a host's NICs one device.
-func (e *EFA) Rails() Setup { return railsNamed(e.config.NICs, e.NIC) }
+func (e *EFA) Rails() Setup { return railsNamed(e.config.NICs, e.RailName) }
+
+// Place returns the test's own machine, since nothing crosses its network, and the whole setup of a host.
+func (e *EFA) Place(host int) (*Machine, Setup) {
+	return ThisMachine(e.t), e.Setup().With(e.Host(host), e.Rails())
+}
+
+// AwaitLink returns at once, since a cut NIC never leaves the list.
+func (e *EFA) AwaitLink(host, nic int) {}
 
 // Cut cuts some of a host's NICs, and returns how to mend them. No NIC notices that its link is
 // down, so LinkDown is the same as DropBoth.
@@ -130,8 +143,8 @@ func (e *EFA) Cut(how Cut, host int, nics ...int) (mend func()) {
 	}
 }
 
-// Throttle limits what is delivered to one NIC of a host; 0 lifts the limit.
-func (e *EFA) Throttle(host, nic, megabits int) { e.control("throttle %d %d %d", host, nic, megabits) }
+// Throttle limits what is delivered to each NIC of every host; 0 lifts the limit.
+func (e *EFA) Throttle(megabits int) { e.control("throttle all all %d", megabits) }
 
 // BytesSent returns how much has left through one NIC of a host.
 func (e *EFA) BytesSent(host, nic int) int64 {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -77,17 +78,29 @@ func (m *Machine) IP(format string, args ...any) {
 }
 
 // BytesSent returns how much has left through a link.
-func (m *Machine) BytesSent(link string) int64 { return m.link(link).Stats64.TX.Bytes }
-
-type linkState struct {
-	Operstate string
-	Stats64   struct{ TX struct{ Bytes int64 } }
+func (m *Machine) BytesSent(link string) int64 {
+	m.t.Helper()
+	var table []byte
+	err := m.Within(func() (err error) {
+		table, err = os.ReadFile("/proc/thread-self/net/dev")
+		return err
+	})
+	_, row, found := strings.Cut(string(table), link+":")
+	if !found {
+		m.t.Errorf("no counters for %s: %v", link, err)
+		return 0
+	}
+	const sentColumn = 8
+	sent, _ := strconv.ParseInt(strings.Fields(row)[sentColumn], 10, 64)
+	return sent
 }
+
+type linkState struct{ Operstate string }
 
 func (m *Machine) link(name string) linkState {
 	m.t.Helper()
 	var links [1]linkState
-	if err := json.Unmarshal(m.Output(exec.Command(Tool("ip"), "-json", "-stats", "link", "show", name)), &links); err != nil {
+	if err := json.Unmarshal(m.Output(exec.Command(Tool("ip"), "-json", "link", "show", name)), &links); err != nil {
 		m.t.Errorf("read the state of %s: %v", name, err)
 	}
 	return links[0]

@@ -66,6 +66,19 @@ static bool act_on_link(const char *verb, struct link *link, const char *argumen
   return true;
 }
 
+static bool names(const char *text, const char *what, int index, int limit) {
+  return !strcmp(text, "all") || number(text, what, limit) == index;
+}
+
+static bool act_on_links(const char *verb, const char *hosts, const char *nics, const char *argument) {
+  for (int host = 0; host < HOSTS_MAX; host++)
+    for (int nic = 0; nic < nic_count(); nic++)
+      if (names(hosts, "the host", host, HOSTS_MAX) && names(nics, "the NIC", nic, nic_count()) &&
+          !act_on_link(verb, &registers->links[host][nic], argument))
+        return false;
+  return true;
+}
+
 int main(int argc, char **argv) {
   if (argc > 1) registers = map_registers();
   if (argc == 2 && !strcmp(argv[1], "serve")) serve();
@@ -73,10 +86,7 @@ int main(int argc, char **argv) {
     print_counts();
     return 0;
   }
-  if (argc == 4 || argc == 5) {
-    struct link *link = &registers->links[number(argv[2], "the host", HOSTS_MAX)][number(argv[3], "the NIC", nic_count())];
-    if (act_on_link(argv[1], link, argc == 5 ? argv[4] : "")) return 0;
-  }
+  if ((argc == 4 || argc == 5) && act_on_links(argv[1], argv[2], argv[3], argc == 5 ? argv[4] : "")) return 0;
   fputs(usage, stderr);
   return 2;
 }
