@@ -38,7 +38,7 @@ func TestEFACutNIC(t *testing.T) {
 	}
 	for p, platform := range harness.EFAPlatforms {
 		for o, outage := range outages {
-			if !harness.InSlice(p+o, len(outages)) {
+			if !harness.InSlice(p+o, 2*len(outages)) {
 				continue
 			}
 			t.Run(fmt.Sprintf("%s/NIC %d %s for %v", platform, outage.nic, outage.how, outage.length), func(t *testing.T) {

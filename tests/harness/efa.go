@@ -57,7 +57,7 @@ func NewEFA(t testing.TB, config EFAConfig) *EFA {
 
 	if config.NICs > 1 {
 		// With its default queues, each endpoint of the efa fabric fills and pins over 100 MB as it opens.
-		e.base = e.base.With(Env("FI_EFA_TX_SIZE=256", "FI_EFA_RX_SIZE=256"))
+		e.base = e.base.With(Env("FI_EFA_TX_SIZE=256", "FI_EFA_RX_SIZE=1024"))
 	}
 
 	folder, err := os.MkdirTemp("", "efa") // t.TempDir's can be too long a path for a socket
