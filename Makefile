@@ -109,7 +109,7 @@ test: test-packages
 
 test-nccl: test-packages
 	@$(if $(NO_STAND_INS),echo 'The tests under NCCL need $(NO_STAND_INS).' >&2; exit 1)
-	scripts/with-libfabrics scripts/with-nccl $(GO) test -count=1 -timeout 60m -v ./tests/nccl -matrix
+	scripts/with-libfabrics scripts/with-nccl $(GO) test -count=1 -timeout 60m -parallel 4 -v ./tests/nccl -matrix
 
 # One package at a time: the second measures stalls, and the first would starve it.
 test-efa: test-packages

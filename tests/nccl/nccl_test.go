@@ -66,10 +66,8 @@ func efa(config harness.EFAConfig) network {
 var p5en = efa(harness.EFAConfig{})
 
 // gpuDirect is the strict fabric, which alone has GPU memory that the CPU cannot read.
-func gpuDirect(profile string) network {
-	return func(*testing.T) harness.Setup {
-		return harness.Strict(profile).With(harness.Env("STRICT_GPU=1", "NCCL_NET_GDR_LEVEL=SYS"))
-	}
+func gpuDirect(*testing.T) harness.Setup {
+	return harness.Strict("cxi").With(harness.Env("STRICT_GPU=1", "NCCL_NET_GDR_LEVEL=SYS"))
 }
 
 func (tr trial) run(t *testing.T, setup harness.Setup) string {
@@ -122,7 +120,6 @@ func TestSlice(t *testing.T) {
 	run(t, Newest, "tcp", tcp, "split", "unconnected", "listeners", "failed_open", "leave busy=1",
 		"aborts_while_connecting", "aborts_while_joining", "shrink frozen=1")
 	run(t, Newest, "p5en", p5en, "data", "cycles", "aborts") // TestDemo loses a peer
-	run(t, Newest, "GPUDirect", gpuDirect("cxi"), "registered")
 	for _, release := range Releases(t) {
 		if release != Newest {
 			run(t, release, "tcp", tcp, "unconnected", "leave")
@@ -142,7 +139,6 @@ func TestMatrix(t *testing.T) {
 	for _, release := range Releases(t) {
 		run(t, release, "tcp", tcp, all...)
 		run(t, release, "p5en", p5en, all...)
-		run(t, release, "GPUDirect", gpuDirect("cxi"), "registered")
 	}
 
 	// NCCL cannot tell these from the networks above, so one release will do.
@@ -150,7 +146,24 @@ func TestMatrix(t *testing.T) {
 	run(t, Newest, "p5 with 4 rails", efa(harness.EFAConfig{Model: "p5", NICs: 4}), essentials...)
 	run(t, Newest, "p4d on libfabric 1.22", efa(harness.EFAConfig{Model: "p4d", Libfabric: "1.22"}), essentials...)
 	run(t, Newest, "tcp on libfabric 2.6", func(t *testing.T) harness.Setup { return harness.Libfabric(t, "2.6") }, essentials...)
-	run(t, Newest, "GPUDirect beside aborts", gpuDirect("cxi"), essentials...)
+	run(t, Newest, "GPUDirect", gpuDirect, essentials...)
+}
+
+// With GPUDirect, NCCL hands weft the program's own buffers. Before 2.24 it does so only
+// for a plugin whose registrations are global.
+func TestUserBuffersMoveInPlace(t *testing.T) {
+	for _, release := range Releases(t) {
+		if release < "2.24" || !*matrix && release != Newest {
+			continue
+		}
+		t.Run(release, func(t *testing.T) {
+			t.Parallel()
+			setup := Release(t, release).With(gpuDirect(t), harness.Env("NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=REG"))
+			if output := (trial{scenario: "registered", ranks: 2}).run(t, setup); !strings.Contains(output, "NET register userbuff") {
+				t.Errorf("NCCL registered no buffer with weft:\n%s", output)
+			}
+		})
+	}
 }
 
 // On a made-up host, NCCL finds the NIC beside the GPU.

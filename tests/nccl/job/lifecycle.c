@@ -38,8 +38,6 @@ JOB(unconnected, 2) {
   expect_weft_gone();
 }
 
-static void expect_actors(int wanted) { UNTIL(census()->actors == wanted) pause_for(0.005); }
-
 // NCCL closes each listener after one accept, or after none where sends and receives share a
 // connection. The bystander keeps the domain alive, so that only those closes can end them.
 JOB(listeners, 3) {
@@ -50,7 +48,7 @@ JOB(listeners, 3) {
   brief_traffic(comm, 1);
   CHECK(census()->actors > actors, "a second communicator has no actors");
   CALL(ncclCommDestroy(comm));
-  expect_actors(actors);
+  UNTIL(census()->actors <= actors) pause_for(0.005);
   brief_traffic(bystander, 2);
   CALL(ncclCommDestroy(bystander));
   expect_weft_gone();

@@ -12,19 +12,24 @@ int abi;
 
 static void set_default(const char *name, const char *value) { EXPECT(setenv(name, value, false), 0); }
 
-static void become_host(int host) {
-  char name[32];
-  snprintf(name, sizeof name, "%d", host);
-  set_default("EFA_STANDIN_HOST", name);
-  snprintf(name, sizeof name, "host%d", host);
-  set_default("NCCL_HOSTID", name);
-  // Without the privilege, as when run by hand, weft's messages name the real host.
-  if (unshare(CLONE_NEWUTS) == 0) EXPECT(sethostname(name, strlen(name)), 0);
+static void set_number(const char *name, const char *prefix, int number) {
+  char text[32];
+  snprintf(text, sizeof text, "%s%d", prefix, number);
+  set_default(name, text);
 }
 
-static void replace_sys(const char *folder) {
-  CHECK(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make a mount namespace: %m");
-  CHECK(!mount(folder, "/sys", NULL, MS_BIND, NULL), "mount %s on /sys: %m", folder);
+// This needs the privilege that tests have in their namespaces. By hand it may be left out, and
+// weft's messages then name the real host.
+static void isolate(bool shares_host) {
+  const char *name = getenv("NCCL_HOSTID"), *sys = text_option("sys", NULL);
+  if (unshare(CLONE_NEWUTS | CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL)) {
+    CHECK(!sys, "make a mount namespace: %m");
+    return;
+  }
+  EXPECT(sethostname(name, strlen(name)), 0);
+  CHECK(!sys || !mount(sys, "/sys", NULL, MS_BIND, NULL), "mount %s on /sys: %m", sys);
+  // A rank that is aborted or killed early leaves large files there.
+  CHECK(shares_host || !mount("none", "/dev/shm", "tmpfs", 0, NULL), "mount /dev/shm: %m");
 }
 
 bool is_loaded(const char *library) {
@@ -42,13 +47,14 @@ static void expect_clean_exit(void) {
 
 void start_rank(void) {
   int per_host = option("per_host", 1);
-  become_host(rank / per_host);
-  if (text_option("sys", NULL)) replace_sys(text_option("sys", NULL));
+  set_number("NCCL_HOSTID", "host", rank / per_host);
+  set_number("EFA_STANDIN_HOST", "", rank / per_host);
+  set_number("STANDIN_GPUS", "", per_host);
+  isolate(per_host > 1);
 
   set_default("NCCL_NET_PLUGIN", plugin_path);
   set_default("NCCL_SOCKET_IFNAME", "lo");
   set_default("NCCL_DEBUG", "WARN");
-  set_default("STANDIN_GPUS", text_option("per_host", "1"));
   if (per_host > 1) set_default("NCCL_CUMEM_HOST_ENABLE", "0");  // the stand-in cannot share such memory
   // With NCCL_NET, it is an error for NCCL to pass weft over. An empty value asks for NCCL's own choice.
   set_default("NCCL_NET", "weft");
