@@ -55,8 +55,8 @@ void begin_all_reduce(communicator_t comm, size_t words, uint32_t salt) {
 }
 
 void check_all_reduce(communicator_t comm, size_t words, uint32_t salt) {
-  int members = size_of(comm);
   fetch_result(comm, words);
+  int members = size_of(comm);
   for (size_t i = 0; i < words; i++) {
     uint32_t sum = 0;
     for (int member = 0; member < members; member++) sum += input_word(salt, member, i);
