@@ -12,7 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/endpoint"
-	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/progress"
 )
 
@@ -32,8 +32,8 @@ type Buffer struct {
 // Alloc returns a buffer of size zero bytes, in whole pages of its own. The
 // memory is Go's, so it stays valid after the buffer is closed.
 func (rt *Runtime) Alloc(size int) (*Buffer, error) {
-	if size <= 0 || size > wire.MaxMessage {
-		return nil, fmt.Errorf("weft: a buffer has 1 to %d bytes, not %d", wire.MaxMessage, size)
+	if size <= 0 || size > flow.MaxMessage {
+		return nil, fmt.Errorf("weft: a buffer has 1 to %d bytes, not %d", flow.MaxMessage, size)
 	}
 	page := os.Getpagesize()
 	memory := make([]byte, (size+2*page-1)/page*page)

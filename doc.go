@@ -15,9 +15,9 @@
 //
 // # Cancellation
 //
-// A transfer cannot be taken back by halves. Cancelling a receive whose message
-// has not begun to arrive is harmless; cancelling a send or a transfer under way
-// closes its connection, and no other.
+// Cancelling a send that no receive has matched, or a receive whose message has
+// not begun to arrive, is harmless. A transfer cannot be taken back by halves, so
+// cancelling one that is under way closes its connection, and no other.
 //
 // # Failure
 //

@@ -26,8 +26,8 @@ type Request struct {
 }
 
 // Wait waits for the request and returns the length of its message. If ctx ends
-// first it cancels the request, which closes the connection unless it is a
-// receive whose message has not begun to arrive. Later calls return the same.
+// first it cancels the request, which closes the connection unless
+// nothing has matched the request yet. Later calls return the same.
 func (r *Request) Wait(ctx context.Context) (int, error) {
 	if !r.awaited.CompareAndSwap(false, true) {
 		return 0, errAwaited
@@ -105,7 +105,7 @@ func (r *Request) await(ctx context.Context) {
 // cancel ends the request with an error, unless it has ended by itself.
 func (r *Request) cancel(why error) {
 	s := r.slot
-	harmless := s.half == &s.conn.in && s.half.CancelPeek(s.request)
+	harmless := s.half.Cancel(s.request)
 	if !harmless && s.done() {
 		r.collect()
 		return

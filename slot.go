@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -16,7 +17,7 @@ var errAnyTag = errors.New("weft: a message cannot be sent with AnyTag")
 // A connection reuses its slots, so a message allocates nothing.
 type slot struct {
 	conn    *Conn
-	request *progress.Request // in C memory, which is freed with the slot
+	request *flow.Request // in C memory, which is freed with the slot
 	half    *half
 	limit   int
 	next    *slot // while it is free
@@ -31,25 +32,23 @@ type slot struct {
 // it also returns a channel that is closed when there may be room.
 func (c *Conn) start(r *Request, h *half, tag uint64, data []byte) (room <-chan struct{}) {
 	// Every receive is a peek, which can be cancelled, and survives a long message.
-	op := progress.Peek
+	op := flow.Peek
 	switch {
 	case h == &c.out && tag == AnyTag:
 		r.err = errAnyTag
 		return nil
 	case h == &c.out:
-		op = progress.Send
-	case tag == AnyTag:
-		op = progress.PeekAny
+		op = flow.Send
 	}
 	buffer := c.rt.bufferOf(data)
-	region, own, err := c.regionFor(buffer, data, op == progress.Send)
+	region, own, err := c.regionFor(buffer, data, op == flow.Send)
 
 	c.mu.Lock()
 	switch {
 	case c.closed:
 		err = ErrClosed
 	case err != nil:
-	case h.pending == wire.MaxRequests:
+	case h.pending == flow.MaxRequests:
 		if h.room == nil {
 			h.room = make(chan struct{})
 		}
@@ -63,7 +62,7 @@ func (c *Conn) start(r *Request, h *half, tag uint64, data []byte) (room <-chan 
 			}
 		}
 		s.request.Connection, s.request.Op = h.ID(), op
-		s.request.Buffers[0] = progress.Buffer{Data: s.data, Size: uint64(len(data)), Tag: tag, Region: region}
+		s.request.Buffers[0] = flow.Buffer{Data: s.data, Size: uint64(len(data)), Tag: tag, Region: region}
 		h.pending++
 		c.engine.Post(s.request)
 		r.slot = s
@@ -103,7 +102,7 @@ func (c *Conn) takeSlot() *slot {
 	}
 	s = &slot{conn: c, request: progress.NewRequest()}
 	s.request.Count = 1
-	runtime.AddCleanup(s, (*progress.Request).Free, s.request)
+	runtime.AddCleanup(s, progress.FreeRequest, s.request)
 	c.slots = append(c.slots, s)
 	return s
 }
@@ -145,13 +144,13 @@ func (s *slot) pending() progress.Pending {
 }
 
 func (s *slot) done() bool {
-	done, _ := s.conn.engine.Result(s.request)
+	done, _ := s.request.Result()
 	return done
 }
 
 func (s *slot) result() (size int, tag uint64, err error) {
 	message := &s.request.Buffers[0]
-	switch _, failure := s.conn.engine.Result(s.request); {
+	switch _, failure := s.request.Result(); {
 	case failure != 0:
 		if err = s.half.Err(); err == nil {
 			err = &wire.Error{Kind: failure, Cause: "the request failed"}

@@ -7,7 +7,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/supervisor"
 )
 
@@ -45,7 +45,7 @@ func (p *plugin) describe(index int, out *C.weft_device) error {
 		pointer_types: C.NCCL_PTR_HOST,
 		megabits:      C.int(device.Speed / 1e6),
 		latency_us:    C.float(device.Latency),
-		max_comms:     endpoint.MaxConns,
+		max_comms:     flow.MaxConns,
 		max_message:   maxMessage,
 		guid:          C.uint64_t(device.GUID()),
 	}

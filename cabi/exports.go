@@ -131,10 +131,8 @@ func weftDeregister(region C.uintptr_t) {
 
 //export weftTurn
 func weftTurn(engine unsafe.Pointer) {
-	// This is guard without its two frames: after a system call, each return is mispredicted.
-	defer contain("test", new(result))
-	debug.SetPanicOnFault(true)
-	(*progress.Engine)(engine).Poll()
+	debug.SetPanicOnFault(true) // the engine hands a panic to its domain
+	(*progress.Engine)(engine).Borrowed()
 }
 
 //export weftExplain

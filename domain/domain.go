@@ -1,6 +1,6 @@
 // Package domain holds the domain actor: the owner of a device's fabrics,
-// fi_domains, AVs, CQs, registrations and keys, and of the one thread on which
-// it and all its children run.
+// fi_domains, completion queues, registrations and keys, and of the one thread on
+// which it and all its children run. turn.go has what it does in each turn.
 //
 // This package is part of weft's engine, and not a supported API.
 package domain
@@ -10,8 +10,13 @@ import (
 
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/gpu"
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/transport/ofi"
+	"github.com/weft/weft/internal/transport/rdm"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/progress"
 )
 
@@ -33,6 +38,7 @@ type Domain struct {
 
 	undo  actors.Undo
 	rails []rail
+	queues
 	*registry
 }
 
@@ -44,12 +50,13 @@ type rail struct {
 // Spawn starts a domain as a child of parent. It opens on its own thread, and
 // its endpoint's first caller waits for that.
 func Spawn(parent *actors.Context, c Config) (*Domain, error) {
-	engine, err := progress.Start(c.Settings.Progress, c.CPUs)
+	d := &Domain{config: c}
+	engine, err := progress.Start(progress.Config{Mode: c.Settings.Progress, CPUs: c.CPUs,
+		Software: c.OverSharedMemory() || !c.NICs[0].Traits.Pins, Panicked: func(err error) { d.endpoint.Fail(err) }})
 	if err != nil {
 		return nil, err
 	}
-	d := &Domain{config: c, engine: engine, registry: newRegistry(c)}
-	d.endpoint = endpoint.New(c.Config, d, engine)
+	d.engine, d.registry, d.endpoint = engine, newRegistry(c), endpoint.New(c.Config, d, engine)
 	if d.ref, err = parent.Spawn("domain", domainActor{d}, actors.SpawnOptions{Dispatcher: engine.Dispatcher()}); err != nil {
 		engine.Quit()
 		<-engine.Ended()
@@ -86,9 +93,8 @@ func (d domainActor) Receive(c *actors.Context, msg actors.Message) {
 }
 
 func (d *Domain) open() error {
-	if d.config.OverSharedMemory() {
-		return nil
-	}
+	d.watch = fabric.NewWatch()
+	d.undo.Push(func() error { d.watch.Free(); return nil })
 	for _, nic := range d.config.NICs {
 		var r rail
 		var err error
@@ -118,35 +124,37 @@ func (d domainActor) Release(cause error) {
 	d.endpoint.DomainEnded(cause)
 }
 
-// Lend opens what one fi_endpoint needs on a rail.
-func (d *Domain) Lend(rail, completions int) (*endpoint.Lease, error) {
-	lease := &endpoint.Lease{Domain: d.rails[rail].domain}
-	var err error
+// OpenTransport opens the transport that suits the domain's NICs.
+func (d *Domain) OpenTransport(events transport.Events) (transport.Transport, error) {
+	c := &d.config
+	if c.OverSharedMemory() {
+		return rings.Open(events)
+	}
+	return rdm.Open(ofi.Config{Domain: d, NICs: c.NICs, Events: events, Wake: d.engine.Wake,
+		Tagged: c.Settings.Protocol == config.ProtocolSendRecv, DeviceMemory: c.DeviceMemory, Whole128: c.Whole128})
+}
+
+// Lend opens a completion queue on a rail.
+func (d *Domain) Lend(rail, completions int) (_ *ofi.Lease, err error) {
+	lease := &ofi.Lease{Rail: rail, Fabric: d.rails[rail].fabric, Domain: d.rails[rail].domain}
 	if lease.Domain == nil {
-		if lease.Domain, err = d.rails[rail].fabric.OpenDomain(); err != nil {
+		if lease.Domain, err = lease.Fabric.OpenDomain(); err != nil {
 			return nil, err
 		}
 	}
-	if lease.AV, err = lease.Domain.OpenAV(); err == nil {
-		lease.CQ, err = lease.Domain.OpenCQ(completions)
-	}
-	if err != nil {
+	if lease.CQ, err = lease.Domain.OpenCQ(completions); err != nil {
 		return nil, errors.Join(err, d.TakeBack(lease))
 	}
 	return lease, nil
 }
 
 // TakeBack closes what Lend opened, or as much of it as there is.
-func (d *Domain) TakeBack(lease *endpoint.Lease) error {
-	var undo actors.Undo
-	if d.config.NICs[0].Traits.DomainPerEndpoint {
-		undo.Push(lease.Domain.Close)
-	}
-	if lease.AV != nil {
-		undo.Push(lease.AV.Close)
-	}
+func (d *Domain) TakeBack(lease *ofi.Lease) (err error) {
 	if lease.CQ != nil {
-		undo.Push(lease.CQ.Close)
+		err = lease.CQ.Close()
 	}
-	return undo.Unwind()
+	if lease.Domain != d.rails[lease.Rail].domain {
+		err = errors.Join(err, lease.Domain.Close())
+	}
+	return err
 }

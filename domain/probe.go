@@ -60,11 +60,16 @@ func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found A
 		return found, err
 	}
 	undo.Push(func() error { return d.TakeBack(lease) })
+	av, err := lease.Domain.OpenAV()
+	if err != nil {
+		return found, err
+	}
+	undo.Push(av.Close)
 	options := fabric.EndpointOptions{Role: fabric.Writes, DeviceMemory: driver != nil}
 	if settings.Protocol == config.ProtocolSendRecv {
 		options.Role = fabric.Tagged
 	}
-	ep, err := lease.Domain.OpenEndpoint(lease.AV, lease.CQ, options)
+	ep, err := lease.Domain.OpenEndpoint(av, lease.CQ, options)
 	if err != nil {
 		return found, err
 	}

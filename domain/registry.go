@@ -11,6 +11,8 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/mr"
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/transport/ofi"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -18,18 +20,19 @@ import (
 // one part of a domain with locks, because memory is pinned outside the turn.
 type registry struct {
 	config Config
-	traits *fabric.Traits
+	traits fabric.Traits
 
 	// pinning is held for reading while a region opens or closes, and for
 	// writing while what it belongs to changes.
 	pinning sync.RWMutex
-	targets [wire.MaxRails]target
+	targets [transport.MaxRails]target
 	closed  bool
 
 	mu           sync.Mutex // never held during a call into libfabric
 	cache        mr.Cache[*registration]
 	keys         *mr.Keys
 	live         map[*registration]struct{}
+	shares       map[*share]struct{}
 	hits, misses uint64
 }
 
@@ -40,10 +43,10 @@ type target struct {
 }
 
 // registration is one range, registered on each rail. A region that closed with
-// its data endpoint is opened again when it is next needed.
+// its data endpoint is opened again with the next.
 type registration struct {
 	memory  fabric.Memory
-	regions [wire.MaxRails]region
+	regions [transport.MaxRails]region
 }
 
 type region struct {
@@ -60,8 +63,12 @@ const (
 )
 
 func newRegistry(c Config) *registry {
-	traits := &c.NICs[0].Traits
-	return &registry{config: c, traits: traits, keys: mr.NewKeys(traits.KeySize), live: make(map[*registration]struct{})}
+	r := &registry{config: c, live: map[*registration]struct{}{}, shares: map[*share]struct{}{}}
+	if !c.OverSharedMemory() {
+		r.traits = c.NICs[0].Traits
+	}
+	r.keys = mr.NewKeys(r.traits.KeySize)
+	return r
 }
 
 // followsEndpoint tells whether regions end with their data endpoint.
@@ -69,18 +76,34 @@ func (r *registry) followsEndpoint() bool { return r.traits.EndpointMR || r.trai
 
 // Register finds or makes a registration.
 func (r *registry) Register(m endpoint.Memory) (endpoint.Registration, error) {
-	wanted := mr.Range{Start: m.Addr, Size: m.Size, Kind: kindOf(m)}
-	if found := r.find(wanted); found != nil {
-		return found, nil
-	}
-	made, err := r.describe(m)
-	if err != nil {
-		return nil, err
-	}
 	r.pinning.RLock()
 	defer r.pinning.RUnlock()
 	if r.closed {
-		return nil, errors.Join(&wire.Error{Kind: wire.Stopped, Cause: "the domain has stopped"}, r.close(made))
+		return nil, &wire.Error{Kind: wire.Stopped, Cause: "the domain has stopped"}
+	}
+	wanted := mr.Range{Start: m.Addr, Size: m.Size, Kind: kindOf(m)}
+	s := &share{registry: r, cached: r.find(wanted)}
+	if s.cached == nil {
+		made, err := r.make(m)
+		if err != nil {
+			return nil, err
+		}
+		s.cached = r.insert(wanted, made)
+	}
+	for rail := range r.config.NICs {
+		s.readKey(rail)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.shares[s] = struct{}{}
+	return s, nil
+}
+
+// make registers a range on each rail that has a data endpoint.
+func (r *registry) make(m endpoint.Memory) (*registration, error) {
+	made, err := r.describe(m)
+	if err != nil {
+		return nil, err
 	}
 	for rail := range r.config.NICs {
 		if r.targets[rail].domain == nil {
@@ -90,13 +113,16 @@ func (r *registry) Register(m endpoint.Memory) (endpoint.Registration, error) {
 			return nil, &wire.Error{Kind: wire.Fabric, Err: errors.Join(err, r.close(made))}
 		}
 	}
+	return made, nil
+}
+
+func (r *registry) insert(wanted mr.Range, made *registration) *mr.Hold[*registration] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.live[made] = struct{}{}
-	if r.config.Settings.MRCache {
-		return &hold{registry: r, cached: r.cache.Insert(wanted, made)}, nil
+	if r.live[made] = struct{}{}; r.config.Settings.MRCache {
+		return r.cache.Insert(wanted, made)
 	}
-	return &hold{registry: r, cached: r.cache.InsertPrivate(wanted, made)}, nil
+	return r.cache.InsertPrivate(wanted, made)
 }
 
 func kindOf(m endpoint.Memory) uint8 {
@@ -111,15 +137,23 @@ func kindOf(m endpoint.Memory) uint8 {
 	return hostMemory
 }
 
-func (r *registry) find(wanted mr.Range) *hold {
+// find passes over a registration that lacks a rail's region, which happens
+// when one that is wider than its remaining users outlives a data endpoint.
+func (r *registry) find(wanted mr.Range) *mr.Hold[*registration] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if found, ok := r.cache.Acquire(wanted); ok {
-		r.hits++
-		return &hold{registry: r, cached: found}
+	found, ok := r.cache.Acquire(wanted)
+	for rail := 0; ok && rail < len(r.config.NICs); rail++ {
+		if ok = r.targets[rail].domain == nil || found.Value().regions[rail].MR != nil; !ok {
+			r.cache.Release(found)
+		}
 	}
-	r.misses++
-	return nil
+	if !ok {
+		r.misses++
+		return nil
+	}
+	r.hits++
+	return found
 }
 
 // describe returns a registration that has no region yet.
@@ -193,7 +227,7 @@ func (r *registry) close(closing *registration) (err error) {
 }
 
 // RegisterPool registers an endpoint's own buffers.
-func (r *registry) RegisterPool(lease *endpoint.Lease, ep *fabric.Endpoint, pool []byte) (fabric.Desc, func() error, error) {
+func (r *registry) RegisterPool(lease *ofi.Lease, ep *fabric.Endpoint, pool []byte) (fabric.Desc, func() error, error) {
 	opened, err := r.openRegion(target{lease.Domain, ep}, fabric.Memory{
 		Start: uintptr(unsafe.Pointer(&pool[0])), Size: uintptr(len(pool)), Access: fabric.AccessSource | fabric.AccessSink})
 	if err != nil {
@@ -202,13 +236,21 @@ func (r *registry) RegisterPool(lease *endpoint.Lease, ep *fabric.Endpoint, pool
 	return opened.Desc(), func() error { return r.closeRegion(&opened) }, nil
 }
 
-// Attach makes an endpoint the one that a rail's regions serve.
-func (r *registry) Attach(rail int, lease *endpoint.Lease, ep *fabric.Endpoint) {
+// Attach makes an endpoint the one that a rail's regions serve, and registers again
+// what closed with the last.
+func (r *registry) Attach(lease *ofi.Lease, ep *fabric.Endpoint) {
 	// Where regions outlive endpoints, a replacement need not wait for any pinning.
-	if r.targets[rail].domain == nil {
-		r.pinning.Lock()
-		defer r.pinning.Unlock()
-		r.targets[rail] = target{lease.Domain, ep}
+	if r.targets[lease.Rail].domain != nil {
+		return
+	}
+	r.pinning.Lock()
+	defer r.pinning.Unlock()
+	r.targets[lease.Rail] = target{lease.Domain, ep}
+	for s := range r.shares {
+		if err := s.reopen(lease.Rail); err != nil {
+			r.config.Log.Warn("register memory again: " + err.Error())
+		}
+		s.readKey(lease.Rail)
 	}
 }
 

@@ -1,11 +1,10 @@
 package endpoint
 
 import (
-	"fmt"
 	"sync/atomic"
 
 	"github.com/weft/weft/actors"
-	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -24,15 +23,14 @@ type Conn struct {
 	err   atomic.Pointer[wire.Error]
 
 	// The rest belongs to the turn.
-	wire     *wire.Conn
+	flow     *flow.Conn
 	opened   bool // written before ready is closed
-	flushes  int
 	stopping bool
 }
 
 // DialOptions configure a connection.
 type DialOptions struct {
-	// Announce tells the receiver of each message at once, which peeking needs.
+	// Announce tells the receiver of each message at once, which peeking and cancelling need.
 	Announce bool
 }
 
@@ -54,7 +52,7 @@ func (e *Endpoint) onDial(request dialRequest) {
 		request.reply.Send(nil, err)
 		return
 	}
-	dialled, err := e.node.Dial(request.handle, request.options.Announce)
+	dialled, err := e.hub.Dial(request.handle, request.options.Announce)
 	if err != nil {
 		request.reply.Send(nil, err)
 		return
@@ -63,20 +61,16 @@ func (e *Endpoint) onDial(request dialRequest) {
 }
 
 func (e *Endpoint) refuseConn() error {
-	switch {
-	case e.Retired() || e.context.Stopping():
+	if e.Retired() || e.context.Stopping() {
 		return ErrRetired
-	case e.conns.full():
-		return &wire.Error{Kind: wire.Refused, Cause: fmt.Sprintf("a domain has at most %d connections", maxNumbered)}
 	}
 	return nil
 }
 
 // adopt gives a connection its actor, and hands it to whoever asked for it.
-func (e *Endpoint) adopt(adopted *wire.Conn, owner uint64, reply actors.Reply[*Conn]) {
-	c := &Conn{endpoint: e, owner: owner, wire: adopted, ready: make(chan struct{}), ended: make(chan struct{})}
-	c.id = e.conns.add(c)
-	adopted.Token = c.id
+func (e *Endpoint) adopt(adopted *flow.Conn, owner uint64, reply actors.Reply[*Conn]) {
+	c := &Conn{endpoint: e, id: adopted.ID(), owner: owner, flow: adopted, ready: make(chan struct{}), ended: make(chan struct{})}
+	e.conns[c], adopted.Changed = struct{}{}, c.update
 	c.ref, _ = e.context.Spawn("connection", connActor{c}, actors.SpawnOptions{Rank: connectionRank}) // refuseConn has checked
 	c.update()
 	if !reply.Send(c, nil) {
@@ -86,17 +80,17 @@ func (e *Endpoint) adopt(adopted *wire.Conn, owner uint64, reply actors.Reply[*C
 
 // update publishes the connection's state to other threads.
 func (c *Conn) update() {
-	if err := c.wire.Err(); err != nil {
+	if err := c.flow.Err(); err != nil {
 		c.err.CompareAndSwap(nil, err)
 	}
 	if !isClosed(c.ready) {
-		name := c.wire.PeerName()
+		name := c.flow.Peer().Name()
 		c.peer.Store(&name)
-		if c.opened = c.wire.Open(); c.opened || c.wire.Err() != nil {
+		if c.opened = c.flow.Open(); c.opened || c.flow.Err() != nil {
 			close(c.ready)
 		}
 	}
-	if !c.quiet() {
+	if !c.flow.Quiet() {
 		return
 	}
 	if !isClosed(c.ended) {
@@ -107,8 +101,6 @@ func (c *Conn) update() {
 		c.ref.Tell(drained{})
 	}
 }
-
-func (c *Conn) quiet() bool { return c.wire.Ended() && c.flushes == 0 }
 
 // ID returns the number by which requests name the connection.
 func (c *Conn) ID() uint32 { return c.id }
@@ -150,21 +142,15 @@ func (c *Conn) Err() error {
 }
 
 // NeedsRegion tells whether a buffer of host memory must be registered.
-func (c *Conn) NeedsRegion(size int, send bool) bool {
-	e := c.endpoint
-	settings := &e.config.Settings
-	if size <= max(0, min(settings.EagerMax, wire.MaxEager)) || e.config.OverSharedMemory() {
-		return false
-	}
-	return e.traits.LocalMR || !send && settings.Protocol != config.ProtocolSendRecv
-}
+func (c *Conn) NeedsRegion(size int, send bool) bool { return c.endpoint.hub.NeedsRegion(size, send) }
 
-// CancelPeek ends a peek that still waits for its message, which does the
-// connection no harm. It tells whether the request was one.
-func (c *Conn) CancelPeek(r *progress.Request) (cancelled bool) {
+// Cancel ends a request that nothing has matched yet, which does the connection no
+// harm. It tells whether the request was one.
+func (c *Conn) Cancel(r *flow.Request) (cancelled bool) {
 	e := c.endpoint
 	e.engine.Do(func() {
-		cancelled = c.wire.CancelPeek(func(token uint32) bool { return e.requests.Get(token) == r })
+		cancelled = c.flow.Cancel(r)
+		e.hub.Flush()
 	})
 	return cancelled
 }
@@ -178,8 +164,8 @@ func (c *Conn) Abort() {
 }
 
 func (c *Conn) abort(kind wire.Kind, cause string) {
-	c.wire.Abort(kind, cause)
-	c.endpoint.node.Flush()
+	c.flow.Abort(kind, cause)
+	c.endpoint.hub.Flush()
 }
 
 // await waits for done, unless the endpoint fails: then its end is the fence.
@@ -225,22 +211,23 @@ func (c connActor) Drain(context *actors.Context) {
 			c.abort(wire.Closed, "the connection was closed at this end")
 		}
 	}
-	if c.stopping = !e.broken && !c.quiet(); !c.stopping {
+	if c.stopping = !e.broken && !c.flow.Quiet(); !c.stopping {
 		context.Finish()
 	}
 }
 
 func (c connActor) Release(cause error) {
 	e := c.endpoint
-	e.conns.remove(c.id)
-	if !e.broken && isClosed(c.ended) && c.flushes == 0 {
+	delete(e.conns, c.Conn)
+	if !e.broken && isClosed(c.ended) && c.flow.Quiet() {
+		c.flow.Release()
 		return
 	}
 	// Its requests cannot be ended one by one any more, only with the endpoint.
 	if !e.broken {
-		e.fail(cause)
+		e.Fail(cause)
 	}
-	e.orphans = append(e.orphans, c.Conn)
+	e.stranded = append(e.stranded, c.Conn)
 	c.err.CompareAndSwap(nil, &wire.Error{Kind: wire.Internal, Peer: c.Peer(), Cause: "the domain has failed", Err: e.failure})
 	if !isClosed(c.ready) {
 		close(c.ready)

@@ -1,5 +1,5 @@
-// Package endpoint holds the endpoint, listener and connection actors. It
-// performs, on libfabric or in shared memory, what packages wire and transfer decide.
+// Package endpoint holds the endpoint, listener and connection actors. The
+// endpoint owns a domain's transport, and the hub of package flow on top of it.
 //
 // [Listener], [Conn] and [Region] are the handles that the two faces use. Their
 // methods are safe from any goroutine; everything else belongs to the turn.
@@ -21,9 +21,10 @@ import (
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/flow"
+	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/stats"
-	"github.com/weft/weft/internal/transfer"
+	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -31,12 +32,32 @@ import (
 // Config is what an endpoint is given by its domain.
 type Config struct {
 	Settings     config.Settings // with the protocol chosen
-	NICs         []*fabric.NIC   // one for each rail
+	NICs         []*fabric.NIC   // one for each rail; none for shared memory
 	DeviceMemory bool
-	Attentive    bool // callers keep turning while any request is pending
 	Whole128     bool // data endpoints must keep each aligned 128 bytes whole
 	Transient    bool // the endpoint ends with its last user
 	Log          *slog.Logger
+}
+
+// OverSharedMemory tells whether the endpoint needs nothing of libfabric.
+func (c *Config) OverSharedMemory() bool { return len(c.NICs) == 0 }
+
+// Domain is the endpoint's parent, as the endpoint sees it.
+type Domain interface {
+	// OpenTransport opens the endpoints, on what the domain owns. Serve starts to
+	// poll and to submit requests, once there is a hub.
+	OpenTransport(transport.Events) (transport.Transport, error)
+	Serve(*flow.Hub)
+	// Register finds or makes a registration. Where NICs pin memory it is called
+	// outside the turn, as is Registration.Release.
+	Register(Memory) (Registration, error)
+	CacheCounts() (hits, misses uint64)
+}
+
+// Registration is one user's share in registered memory.
+type Registration interface {
+	Keys() *transport.Keys
+	Release() error
 }
 
 // Children stop in this order.
@@ -55,12 +76,11 @@ const (
 // ErrRetired means that an endpoint has ended, or is ending, for want of users.
 var ErrRetired = errors.New("the domain has ended")
 
-// Endpoint is the actor that owns a domain's fi_endpoints and peers.
+// Endpoint is the actor that owns a domain's transport and peers.
 type Endpoint struct {
-	config    Config
-	resources Resources
-	engine    *progress.Engine
-	traits    *fabric.Traits
+	config Config
+	domain Domain
+	engine *progress.Engine
 
 	ref             *actors.Ref   // set before opened is closed
 	opened          chan struct{} // closed when opening has succeeded or failed
@@ -69,41 +89,28 @@ type Endpoint struct {
 	published       atomic.Pointer[stats.Domain]
 
 	// The rest belongs to the turn.
-	context        *actors.Context
-	undo           actors.Undo
-	medium         medium
-	rails          []*rail
-	node           *wire.Node
-	mover          *transfer.Mover
-	landingRoom    int // of each data CQ, once it has had to grow
-	listeners      queue.Table[*Listener]
-	conns          numbered[Conn]
-	regions        numbered[Region]
-	requests       queue.Table[*progress.Request]
-	buffers        [wire.GroupMax]wire.Buffer // of the request being submitted
-	flushes        flushes
-	polling        polling
-	journal        journal
-	lastStamp      uint32
-	sincePublished time.Duration
-	broken         bool    // after a panic, the node cannot be trusted
-	failure        error   // that broke it
-	orphans        []*Conn // that end only with the endpoint
-	leaving        bool
-	linger         *time.Timer
+	context     *actors.Context
+	undo        actors.Undo
+	hub         *flow.Hub
+	listeners   map[*Listener]struct{}
+	conns       map[*Conn]struct{}
+	regions     map[*Region]struct{}
+	journal     journal
+	publishedAt time.Duration
+	broken      bool    // after a panic, the hub cannot be trusted
+	failure     error   // that broke it
+	stranded    []*Conn // that end only with the endpoint
+	leaving     bool
+	linger      *time.Timer
 }
 
 // New returns an endpoint that opens when [Endpoint.Actor] is spawned on the
 // engine's dispatcher.
-func New(c Config, resources Resources, engine *progress.Engine) *Endpoint {
-	e := &Endpoint{
-		config: c, resources: resources, engine: engine, traits: &c.NICs[0].Traits,
-		opened: make(chan struct{}), journal: journal{log: c.Log},
+func New(c Config, domain Domain, engine *progress.Engine) *Endpoint {
+	return &Endpoint{
+		config: c, domain: domain, engine: engine, opened: make(chan struct{}), journal: journal{log: c.Log},
+		listeners: map[*Listener]struct{}{}, conns: map[*Conn]struct{}{}, regions: map[*Region]struct{}{},
 	}
-	if e.medium = (network{e}); c.OverSharedMemory() {
-		e.medium = &shared{Endpoint: e}
-	}
-	return e
 }
 
 // Actor returns the endpoint's actor.
@@ -166,7 +173,7 @@ type endpointActor struct{ *Endpoint }
 type settled struct{}
 
 func (e endpointActor) Receive(c *actors.Context, msg actors.Message) {
-	// Whatever panics here may have left the node half changed.
+	// Whatever panics here may have left the hub half changed.
 	defer func() {
 		if value := recover(); value != nil {
 			cause := actors.Recovered(value)
@@ -180,7 +187,7 @@ func (e endpointActor) Receive(c *actors.Context, msg actors.Message) {
 		if err := e.open(); err != nil {
 			c.Fail(err)
 		} else {
-			e.engine.SetWorker(worker(e))
+			e.domain.Serve(e.hub)
 			e.settleOpen(nil)
 		}
 	case listenRequest:
@@ -201,44 +208,34 @@ func (e endpointActor) Receive(c *actors.Context, msg actors.Message) {
 	}
 }
 
-func (e *Endpoint) open() error {
+func (e *Endpoint) open() (err error) {
 	settings := &e.config.Settings
-	maxPacket := e.maxPacket()
-	var rails []wire.Rail
-	for index, nic := range e.config.NICs {
-		r := &rail{endpoint: e, index: index, nic: nic, maxPacket: maxPacket}
-		e.rails = append(e.rails, r)
-		e.undo.Push(func() error { return e.medium.close(r) })
-		if err := e.medium.open(r); err != nil {
-			return err
-		}
-		frames, data := e.medium.addresses(r)
-		rails = append(rails, wire.Rail{Name: nic.Name, Speed: uint32(nic.Speed / 1e6), Frames: frames, Data: data})
-	}
-	protocol, maxPiece := transfer.RDMA, e.traits.MaxWrite
-	if settings.Protocol == config.ProtocolSendRecv {
-		protocol, maxPiece = transfer.SendRecv, e.traits.MaxMessage
-	}
-	e.mover = transfer.New(transfer.Config{Network: e.medium, Protocol: protocol, Rails: len(rails),
-		Depth: e.dataDepth(), WideData: e.traits.CQDataSize >= 8, TagBits: e.traits.TagBits, MakeRoom: e.makeRoom})
 	host, _ := os.Hostname() // only for messages
-	e.node = wire.NewNode(wire.Config{
-		Network: e.medium, Observer: observer{e}, NewCarrier: e.mover.NewCarrier, Random: random,
-		Host: host, Process: uint32(os.Getpid()), Provider: e.config.NICs[0].Provider, Protocol: protocol, Rails: rails,
-		MaxPacket: maxPacket, MaxPiece: uint32(min(transfer.MaxPiece, maxPiece)),
-		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory,
-		Attentive: e.config.Attentive, Admit: e.admit, Scouts: e.traits.Connected, PeerTimeout: settings.PeerTimeout,
+	e.hub, err = flow.Open(flow.Config{
+		Open: e.domain.OpenTransport, Random: random, Log: e.journal.record, Failed: e.Fail, Wake: e.engine.WakeWaiter, Shortage: lack,
+		Host: host, Process: uint32(os.Getpid()), PeerTimeout: settings.PeerTimeout,
+		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory, GPUFlush: settings.GPUFlush,
 	})
+	if err != nil {
+		return err
+	}
+	e.undo.Push(e.hub.Transport().Close)
 	e.snapshot(false)
 	return nil
 }
 
-func (e *Endpoint) maxPacket() int {
-	// Above its inject size, shm makes a system call for each message.
-	if e.config.NICs[0].Provider == "shm" {
-		return min(wire.MaxPacket, e.traits.InjectSize)
+// lack returns the shortage in this process, if there is one, that keeps it from reaching a peer.
+func lack(sendError error) error { return cmp.Or(shortage.Of(sendError), fabric.Starved()) }
+
+// publishEvery is how old the totals can be that a stuck domain shows.
+const publishEvery = time.Second
+
+// Ticked follows each tick of the hub. The caller holds the turn.
+func (e *Endpoint) Ticked(wall time.Duration) {
+	if wall-e.publishedAt >= publishEvery {
+		e.publishedAt = wall
+		e.snapshot(false)
 	}
-	return int(min(wire.MaxPacket, e.traits.MaxFrame))
 }
 
 func random() uint64 {

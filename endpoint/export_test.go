@@ -7,20 +7,20 @@ func (c *Conn) FailActor(cause error) { c.ref.Fail(cause) }
 func (l *Listener) FailActor(cause error) { l.ref.Fail(cause) }
 
 // PanicOnClose makes the connection's actor panic as it drains.
-func (c *Conn) PanicOnClose() { c.endpoint.engine.Do(func() { c.wire = nil }) }
+func (c *Conn) PanicOnClose() { c.endpoint.engine.Do(func() { c.flow = nil }) }
 
 // PanicEndpoint makes the endpoint's actor panic on a message.
 func (c *Conn) PanicEndpoint() {
 	e := c.endpoint
 	e.engine.Do(func() {
-		e.resources = panickingResources{e.resources}
+		e.domain = panickingDomain{e.domain}
 		e.ref.Tell(snapshotRequest{})
 	})
 }
 
-type panickingResources struct{ Resources }
+type panickingDomain struct{ Domain }
 
-func (panickingResources) CacheCounts() (hits, misses uint64) { panic("sabotage") }
+func (panickingDomain) CacheCounts() (hits, misses uint64) { panic("sabotage") }
 
 // FailDomain fails the domain's actor.
 func (c *Conn) FailDomain(cause error) {
@@ -34,8 +34,8 @@ func (c *Conn) ReleaseOwner() { c.endpoint.ReleaseOwner(c.owner) }
 func (c *Conn) FailData() {
 	e := c.endpoint
 	e.engine.Do(func() {
-		for rail := range e.rails {
-			e.node.DataFailed(rail)
+		for rail := range e.hub.Node().Rails() {
+			e.hub.PortFailed(rail)
 		}
 	})
 }

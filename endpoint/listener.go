@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -17,7 +18,7 @@ type Listener struct {
 	pending  atomic.Bool // Accept has something to return
 	ready    chan struct{}
 
-	wire *wire.Listener // belongs to the turn
+	flow *flow.Listener // belongs to the turn
 }
 
 type listenRequest struct {
@@ -38,13 +39,13 @@ func (e *Endpoint) onListen(request listenRequest) {
 		request.reply.Send(nil, ErrRetired)
 		return
 	}
-	listening, handle, err := e.node.Listen()
+	listening, handle, err := e.hub.Listen()
 	if err != nil {
 		request.reply.Send(nil, err)
 		return
 	}
-	l := &Listener{endpoint: e, owner: request.owner, handle: handle, wire: listening, ready: make(chan struct{}, 1)}
-	listening.Token = e.listeners.Add(l)
+	l := &Listener{endpoint: e, owner: request.owner, handle: handle, flow: listening, ready: make(chan struct{}, 1)}
+	e.listeners[l], listening.Knocked = struct{}{}, l.update
 	l.ref, _ = e.context.Spawn("listener", listenerActor{l}, actors.SpawnOptions{Rank: listenerRank}) // checked above
 	if !request.reply.Send(l, nil) {
 		l.ref.Stop()
@@ -79,8 +80,8 @@ func (l *Listener) Close() {
 }
 
 func (l *Listener) update() {
-	l.pending.Store(l.wire.Pending())
-	if l.wire.Pending() {
+	l.pending.Store(l.flow.Pending())
+	if l.flow.Pending() {
 		select {
 		case l.ready <- struct{}{}:
 		default:
@@ -99,7 +100,7 @@ func (l listenerActor) Receive(_ *actors.Context, msg actors.Message) {
 		request.reply.Send(nil, err)
 		return
 	}
-	accepted, err := l.wire.Accept()
+	accepted, err := l.flow.Accept()
 	l.update()
 	switch {
 	case err != nil:
@@ -116,14 +117,14 @@ func (l listenerActor) Drain(c *actors.Context) { c.Finish() }
 func (l listenerActor) Release(cause error) {
 	e := l.endpoint
 	if cause != nil && !e.broken {
-		e.fail(cause) // it may have left the node half changed
+		e.Fail(cause) // it may have left the hub half changed
 	}
 	// Accept must now ask, and so learn that the listener has closed.
 	defer close(l.ready)
 	defer l.pending.Store(true)
-	defer e.listeners.Take(l.wire.Token)
+	delete(e.listeners, l.Listener)
 	if !e.broken {
-		l.wire.Close()
-		e.node.Flush()
+		l.flow.Close()
+		e.hub.Flush()
 	}
 }

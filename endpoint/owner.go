@@ -10,8 +10,8 @@ func (e *Endpoint) ReleaseOwner(owner uint64) {
 	var conns []*Conn
 	var regions []*Region
 	e.engine.Do(func() {
-		for token := range e.listeners.Limit() {
-			if l := e.listeners.Get(token); l != nil && l.owner == owner {
+		for l := range e.listeners {
+			if l.owner == owner {
 				l.ref.Stop()
 				listeners = append(listeners, l)
 			}
@@ -21,13 +21,13 @@ func (e *Endpoint) ReleaseOwner(owner uint64) {
 		l.Close()
 	}
 	ran := e.engine.Do(func() {
-		for c := range e.conns.all() {
+		for c := range e.conns {
 			if c.owner == owner {
 				c.ref.Stop()
 				conns = append(conns, c)
 			}
 		}
-		for r := range e.regions.all() {
+		for r := range e.regions {
 			if r.owner == owner {
 				regions = append(regions, r)
 			}

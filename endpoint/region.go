@@ -1,11 +1,9 @@
 package endpoint
 
 import (
-	"fmt"
-
 	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
-	"github.com/weft/weft/progress"
 )
 
 // Memory is a range to register.
@@ -22,15 +20,11 @@ type Region struct {
 	endpoint     *Endpoint
 	id           uint32
 	owner        uint64
-	memory       Memory
-	registration Registration // nil for an empty range
+	registration Registration // nil for an empty range, and in shared memory
 
 	// The rest belongs to the turn.
-	uses     int   // buffers of pending requests
-	user     *Conn // of those, unless shared
-	shared   bool
+	flow     flow.Region
 	released bool
-	unused   chan struct{} // closed with the last use, while a fence waits
 }
 
 var errDomainStopped = &wire.Error{Kind: wire.Stopped, Cause: "the domain has stopped"}
@@ -40,32 +34,38 @@ var errDomainStopped = &wire.Error{Kind: wire.Stopped, Cause: "the domain has st
 // is too brief to be worth a message, and takes the turn.
 func (c *Conn) Register(m Memory) (*Region, error) {
 	e := c.endpoint
-	r := &Region{endpoint: e, owner: c.owner, memory: m}
+	r := &Region{endpoint: e, owner: c.owner, flow: flow.Region{Addr: m.Addr, Size: m.Size, Device: m.Device, ReadOnly: m.ReadOnly}}
 	var err error
 	register := func() {
-		if m.Size > 0 {
-			r.registration, err = e.resources.Register(m)
+		if m.Size == 0 || e.config.OverSharedMemory() {
+			return
+		}
+		if r.registration, err = e.domain.Register(m); err == nil {
+			r.flow.Keys = r.registration.Keys()
 		}
 	}
-	if e.traits.Pins {
+	if e.pins() {
 		if register(); err != nil {
 			return nil, err
 		}
 	}
 	ran := e.engine.Do(func() {
-		if e.regions.full() {
-			err = &wire.Error{Kind: wire.Fabric, Cause: fmt.Sprintf("a domain has at most %d regions", maxNumbered)}
-		} else if !e.traits.Pins {
+		if !e.pins() {
 			register()
 		}
-		if err == nil {
-			r.id = e.regions.add(r)
+		if err != nil {
+			return
+		}
+		if r.id, err = e.hub.AddRegion(&r.flow); err == nil {
+			e.regions[r] = struct{}{}
+		} else if !e.pins() {
+			r.unregister()
 		}
 	})
 	if ran && err == nil {
 		return r, nil
 	}
-	if e.traits.Pins {
+	if e.pins() {
 		r.unregister()
 	}
 	if err == nil {
@@ -77,15 +77,15 @@ func (c *Conn) Register(m Memory) (*Region, error) {
 // ID returns the number by which requests name the region. It is never 0.
 func (r *Region) ID() uint32 { return r.id }
 
-// OnDevice tells whether the memory is on a GPU.
-func (r *Region) OnDevice() bool { return r.memory.Device }
+// pins tells whether registering is slow, and safe outside the turn.
+func (e *Endpoint) pins() bool { return !e.config.OverSharedMemory() && e.config.NICs[0].Traits.Pins }
 
 // Release is the fence: when it returns, nothing touches the memory through
 // this handle. Connections with requests pending on it are aborted.
 func (r *Region) Release() {
 	e := r.endpoint
 	mine := false
-	var unused chan struct{}
+	var unused <-chan struct{}
 	ran := e.engine.Do(func() {
 		if mine = !r.released; mine {
 			r.released = true
@@ -99,47 +99,29 @@ func (r *Region) Release() {
 	switch {
 	case !ran:
 		<-e.ref.Done() // the domain closes what is left
-	case mine && e.traits.Pins:
+	case mine && e.pins():
 		r.unregister()
 	}
 }
 
 // fence removes the region, or returns a channel that tells when that can be done.
-func (r *Region) fence() chan struct{} {
-	const cause = "memory was deregistered with requests pending"
+func (r *Region) fence() <-chan struct{} {
 	e := r.endpoint
-	if r.uses > 0 && !r.shared {
-		r.user.abort(wire.Closed, cause)
-	}
-	for token := uint32(0); r.uses > 0 && r.shared && token < e.requests.Limit(); token++ {
-		if request := e.requests.Get(token); request != nil && r.usedBy(request) {
-			e.conns.get(request.Connection).abort(wire.Closed, cause)
-		}
-	}
-	if r.uses > 0 {
-		r.unused = make(chan struct{})
-	} else {
+	unused := e.hub.Fence(&r.flow)
+	if unused == nil {
 		r.remove()
 	}
-	return r.unused
-}
-
-func (r *Region) usedBy(request *progress.Request) bool {
-	for _, b := range request.Buffers[:request.Count] {
-		if b.Region == r.id {
-			return true
-		}
-	}
-	return false
+	e.hub.Flush()
+	return unused
 }
 
 func (r *Region) remove() {
 	e := r.endpoint
-	e.regions.remove(r.id)
-	if !e.traits.Pins {
+	delete(e.regions, r)
+	if !e.pins() {
 		r.unregister()
 	}
-	if e.config.Transient && e.conns.len()+e.regions.len() == 0 {
+	if e.config.Transient && len(e.conns)+len(e.regions) == 0 {
 		e.ref.Tell(unused{})
 	}
 }
@@ -151,34 +133,5 @@ func (r *Region) unregister() {
 	}
 	if err := r.registration.Release(); err != nil {
 		r.endpoint.config.Log.Warn("deregister memory: " + err.Error())
-	}
-}
-
-// refusal returns why a buffer cannot be used through r, which may be nil.
-func (r *Region) refusal(b *progress.Buffer, op progress.Op) string {
-	if r == nil || r.released {
-		return "a buffer's memory handle is not registered with this domain"
-	}
-	m := &r.memory
-	if offset := uintptr(b.Data) - m.Addr; offset > m.Size || uintptr(b.Size) > m.Size-offset {
-		return fmt.Sprintf("a buffer of %d bytes at %#x lies outside its registered %d bytes at %#x", b.Size, uintptr(b.Data), m.Size, m.Addr)
-	}
-	if m.ReadOnly && op != progress.Send {
-		return "a receive buffer is registered only for sending"
-	}
-	return ""
-}
-
-func (r *Region) use(c *Conn) {
-	if r.uses++; r.uses == 1 {
-		r.user, r.shared = c, false
-	} else if r.user != c {
-		r.shared = true
-	}
-}
-
-func (r *Region) unuse() {
-	if r.uses--; r.uses == 0 && r.unused != nil {
-		close(r.unused)
 	}
 }

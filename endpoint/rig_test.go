@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 	"github.com/weft/weft/supervisor"
@@ -105,7 +106,7 @@ type end struct {
 	*endpoint.Conn
 	memory  []byte
 	region  *endpoint.Region
-	request *progress.Request
+	request *flow.Request
 }
 
 func (r *rig) connect(from, to *supervisor.Runtime, device, size int) (out, in *end) {
@@ -132,7 +133,7 @@ func (r *rig) equip(c *endpoint.Conn, size int) *end {
 	r.Cleanup(func() {
 		e.region.Release()
 		c.Close()
-		e.request.Free()
+		progress.FreeRequest(e.request)
 		fabric.FreePages(memory)
 	})
 	return e
@@ -142,9 +143,9 @@ func span(memory []byte) endpoint.Memory {
 	return endpoint.Memory{Addr: uintptr(unsafe.Pointer(&memory[0])), Size: uintptr(len(memory))}
 }
 
-func (e *end) post(op progress.Op, memory []byte, region *endpoint.Region) {
+func (e *end) post(op flow.Op, memory []byte, region *endpoint.Region) {
 	e.request.Connection, e.request.Op, e.request.Count = e.ID(), op, 1
-	e.request.Buffers[0] = progress.Buffer{Data: unsafe.Pointer(&memory[0]), Size: uint64(len(memory)), Region: region.ID()}
+	e.request.Buffers[0] = flow.Buffer{Data: unsafe.Pointer(&memory[0]), Size: uint64(len(memory)), Region: region.ID()}
 	e.Engine().Post(e.request)
 }
 
@@ -155,7 +156,7 @@ func (r *rig) wait(e *end) wire.Kind {
 	if progress.Wait(late, progress.Pending{Engine: e.Engine(), Request: e.request}) < 0 {
 		r.Fatal("a request hangs")
 	}
-	_, failure := e.Engine().Result(e.request)
+	_, failure := e.request.Result()
 	return failure
 }
 
@@ -163,8 +164,8 @@ func (r *rig) wait(e *end) wire.Kind {
 func (r *rig) transfer(out, in *end, size int, during func()) {
 	r.Helper()
 	_, _ = rand.NewChaCha8([32]byte{byte(size), in.memory[0]}).Read(out.memory[:size])
-	in.post(progress.Recv, in.memory, in.region)
-	out.post(progress.Send, out.memory[:size], out.region)
+	in.post(flow.Recv, in.memory, in.region)
+	out.post(flow.Send, out.memory[:size], out.region)
 	if during != nil {
 		during()
 	}

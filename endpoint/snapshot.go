@@ -1,8 +1,11 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/actors"
@@ -44,28 +47,30 @@ func (e *Endpoint) Published() stats.Domain {
 
 // snapshot also publishes what it returns.
 func (e *Endpoint) snapshot(detailed bool) stats.Domain {
-	counters := &e.node.Counters
+	node, network := e.hub.Node(), e.hub.Transport()
+	flows, peers := &e.hub.Counters, &node.Counters
 	s := stats.Domain{
-		Incarnation: incarnationText(e.node.Incarnation()), TakenAt: time.Now(),
-		Listeners: e.listeners.Len(), Regions: e.regions.len(), Requests: e.requests.Len(),
+		Incarnation: incarnationText(node.Incarnation()), TakenAt: time.Now(),
+		Listeners: len(e.listeners), Regions: len(e.regions), Requests: e.hub.Requests(),
 		Events: e.journal.latest(),
 		Totals: stats.Totals{
-			MessagesSent: counters.MessagesSent, MessagesReceived: counters.MessagesReceived,
-			Dropped: counters.Dropped + e.mover.Strays, Resent: counters.Resent, Heartbeats: counters.Heartbeats,
-			Fences: counters.Fences, Replacements: counters.Replacements,
-			Failovers: counters.Failovers, Timeouts: counters.Timeouts,
+			MessagesSent: flows.MessagesSent, MessagesReceived: flows.MessagesReceived,
+			Dropped: peers.Dropped + flows.Strays, Resent: peers.Resent, Heartbeats: peers.Heartbeats,
+			Fences: flows.Fences, Replacements: flows.Replacements,
+			Failovers: peers.Failovers, Timeouts: peers.Timeouts,
 		},
 	}
-	s.Totals.CacheHits, s.Totals.CacheMisses = e.resources.CacheCounts()
-	for i, r := range e.rails {
-		bulk := e.mover.Traffic[i]
-		s.Totals.Rails = append(s.Totals.Rails, stats.Traffic{NIC: r.nic.Name,
-			BytesSent: bulk.BytesSent + r.packets.BytesSent, BytesReceived: bulk.BytesReceived + r.packets.BytesReceived,
-			MessagesSent: bulk.PiecesSent + r.packets.PiecesSent, MessagesReceived: bulk.PiecesReceived + r.packets.PiecesReceived})
-		frames, data := e.medium.addresses(r)
-		described := stats.Rail{NIC: r.nic.Name, Frames: e.medium.FormatAddress(frames)}
-		if data != "" {
-			described.Data = e.medium.FormatAddress(data)
+	s.Totals.CacheHits, s.Totals.CacheMisses = e.domain.CacheCounts()
+	for i, rail := range node.Rails() {
+		pieces, packets := flows.Pieces[i], peers.Packets[i]
+		s.Totals.Rails = append(s.Totals.Rails, stats.Traffic{NIC: rail.Name,
+			BytesSent: pieces.BytesSent + packets.BytesSent, BytesReceived: pieces.BytesReceived + packets.BytesReceived,
+			MessagesSent: pieces.Sent + packets.Sent, MessagesReceived: pieces.Received + packets.Received})
+		described := stats.Rail{NIC: rail.Name, Frames: network.FormatAddress(rail.Address)}
+		if rail.Port == nil {
+			described.Data = described.Frames // each peer's pieces have a connection to the same listener
+		} else if address := e.hub.PortAddress(i); address != "" {
+			described.Data = network.FormatAddress(address)
 		}
 		s.Rails = append(s.Rails, described)
 	}
@@ -78,14 +83,14 @@ func (e *Endpoint) snapshot(detailed bool) stats.Domain {
 
 func (e *Endpoint) describeConnections(s *stats.Domain) {
 	peers := make(map[*wire.Peer]string)
-	for c := range e.conns.all() {
-		status := c.wire.Status()
-		if _, seen := peers[status.Peer]; !seen {
-			peer := e.describePeer(status.Peer.Status())
-			peers[status.Peer], s.Peers = peer.Incarnation, append(s.Peers, peer)
+	for _, c := range slices.SortedFunc(maps.Keys(e.conns), func(a, b *Conn) int { return cmp.Compare(a.id, b.id) }) {
+		status, peer := c.flow.Status(), c.flow.Peer()
+		if _, seen := peers[peer]; !seen {
+			described := e.describePeer(peer.Status())
+			peers[peer], s.Peers = described.Incarnation, append(s.Peers, described)
 		}
-		described := stats.Connection{ID: c.id, Peer: peers[status.Peer], Sends: status.Sends, State: status.State, Pending: status.Pending}
-		if err := c.wire.Err(); err != nil {
+		described := stats.Connection{ID: c.id, Peer: peers[peer], Sends: status.Sends, State: status.State, Pending: status.Pending}
+		if err := c.flow.Err(); err != nil {
 			described.Error = err.Error()
 		}
 		if wait := status.Oldest; wait != nil {
@@ -95,13 +100,11 @@ func (e *Endpoint) describeConnections(s *stats.Domain) {
 	}
 }
 
-func (e *Endpoint) describePeer(status wire.PeerStatus) stats.Peer {
+func (e *Endpoint) describePeer(status wire.Status) stats.Peer {
 	peer := stats.Peer{Incarnation: incarnationText(status.Incarnation), Host: status.Host, Process: int(status.Process),
 		Address: status.Address, SilentSeconds: status.Silent.Seconds(), Gone: status.Gone}
-	for i, r := range e.rails {
-		if status.Down.Has(i) {
-			peer.RailsDown = append(peer.RailsDown, r.nic.Name)
-		}
+	for rail := range status.Down.All() {
+		peer.RailsDown = append(peer.RailsDown, e.hub.Node().Rails()[rail].Name)
 	}
 	return peer
 }

@@ -15,7 +15,7 @@ type unused struct{}
 // retireIfUnused ends a transient endpoint once its peers have acknowledged
 // what it sent, or have timed out.
 func (e *Endpoint) retireIfUnused() {
-	if e.config.Transient && !e.broken && e.listeners.Len()+e.conns.len()+e.regions.len() == 0 {
+	if e.config.Transient && !e.broken && len(e.listeners)+len(e.conns)+len(e.regions) == 0 {
 		e.leave(max(e.config.Settings.PeerTimeout, config.Default().PeerTimeout))
 	}
 }
@@ -28,14 +28,22 @@ func (e *Endpoint) leave(patience time.Duration) {
 		}
 		e.linger.Stop()
 	} else {
-		e.node.Leave()
+		e.hub.Node().Leave()
 		e.leaving = true
 	}
 	e.linger = time.AfterFunc(patience, func() { e.ref.Tell(settled{}) })
 }
 
+// Stepped ends each turn. The caller holds it.
+func (e *Endpoint) Stepped() {
+	if e.leaving && e.hub.Settled() {
+		e.leaving = false
+		e.ref.Tell(settled{})
+	}
+}
+
 func (e endpointActor) Drain(c *actors.Context) {
-	if e.node == nil || e.broken {
+	if e.hub == nil || e.broken {
 		c.Finish()
 		return
 	}
@@ -48,7 +56,7 @@ func (e endpointActor) Release(cause error) {
 	if e.linger != nil {
 		e.linger.Stop()
 	}
-	if e.node != nil {
+	if e.hub != nil {
 		e.undo.Push(func() error { e.snapshot(false); return nil }) // the device keeps the totals
 		e.undo.Push(e.lastWords)
 	}
@@ -56,12 +64,10 @@ func (e endpointActor) Release(cause error) {
 		e.journal.record(slog.LevelWarn, "close the endpoint: "+err.Error())
 	}
 	// Only now, with every fi_endpoint closed, is their memory left alone.
-	for token := range e.requests.Limit() {
-		if e.requests.Get(token) != nil {
-			e.engine.Finish(e.requests.Take(token), failureKind(cause))
-		}
+	if e.hub != nil {
+		e.hub.Abandon(failureKind(cause))
 	}
-	for _, c := range e.orphans {
+	for _, c := range e.stranded {
 		if !isClosed(c.ended) {
 			close(c.ended)
 		}
@@ -71,8 +77,8 @@ func (e endpointActor) Release(cause error) {
 // lastWords tries, after a panic, to spare peers their timeout.
 func (e *Endpoint) lastWords() error {
 	if e.broken {
-		e.node.Leave()
-		e.node.Flush()
+		e.hub.Node().Leave()
+		e.hub.Flush()
 	}
 	return nil
 }
@@ -84,8 +90,9 @@ func failureKind(cause error) wire.Kind {
 	return wire.Internal
 }
 
-// fail ends an endpoint whose state cannot be trusted. Its supervisor starts another.
-func (e *Endpoint) fail(cause error) {
+// Fail ends an endpoint whose state cannot be trusted. Its supervisor starts
+// another. The caller holds the turn.
+func (e *Endpoint) Fail(cause error) {
 	e.distrust(cause)
 	e.ref.Fail(cause)
 	e.ref.Tell(settled{}) // in case it is lingering already
@@ -99,7 +106,7 @@ func (e *Endpoint) distrust(cause error) {
 	e.retired.Store(true)
 	e.engine.SetWorker(nil)
 	// Those that wait for their requests to drain would wait for ever.
-	for c := range e.conns.all() {
+	for c := range e.conns {
 		if c.stopping {
 			c.ref.Tell(drained{})
 		}

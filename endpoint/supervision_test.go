@@ -8,8 +8,8 @@ import (
 
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
-	"github.com/weft/weft/progress"
 )
 
 const mebibyte = 1 << 20
@@ -42,13 +42,13 @@ func TestFailedDomainIsRestarted(t *testing.T) {
 			back, farBack := r.connect(b, a, 0, mebibyte)
 			_, bystander := r.connect(a, b, 0, mebibyte)
 			r.transfer(out, in, mebibyte, nil)
-			in.post(progress.Recv, in.memory, in.region)
-			farBack.post(progress.Recv, farBack.memory, farBack.region)
+			in.post(flow.Recv, in.memory, in.region)
+			farBack.post(flow.Recv, farBack.memory, farBack.region)
 			strike(in, bystander)
 			if r.wait(in) == 0 || in.Err() == nil || r.wait(farBack) != wire.PeerClosed {
 				t.Fatalf("at the failed end: %v; at its peer: %v", in.Err(), farBack.Err())
 			}
-			if back.post(progress.Send, back.memory, back.region); r.wait(back) == 0 {
+			if back.post(flow.Send, back.memory, back.region); r.wait(back) == 0 {
 				t.Error("a send on a failed domain succeeded")
 			}
 			out, in = r.connect(a, b, 0, mebibyte)
@@ -64,10 +64,10 @@ func TestReleaseOutlastsAFailingDomain(t *testing.T) {
 	a, b := r.start(), r.start()
 	for range 5 {
 		_, in := r.connect(a, b, 0, mebibyte)
-		in.post(progress.Recv, in.memory, in.region)
+		in.post(flow.Recv, in.memory, in.region)
 		in.Engine().Do(func() { panic("sabotage") })
 		in.ReleaseOwner()
-		if done, _ := in.Engine().Result(in.request); !done {
+		if done, _ := in.request.Result(); !done {
 			t.Fatal("a request is pending after its owner's release")
 		}
 	}
@@ -78,7 +78,7 @@ func TestFailedConnectionActorStaysSmall(t *testing.T) {
 	a, b := r.start(), r.start()
 	out, in := r.connect(a, b, 0, mebibyte)
 	_, victim := r.connect(a, b, 0, mebibyte)
-	victim.post(progress.Recv, victim.memory, victim.region)
+	victim.post(flow.Recv, victim.memory, victim.region)
 	victim.FailActor(errors.New("sabotage"))
 	if failure := r.wait(victim); failure != wire.Internal || !strings.Contains(victim.Err().Error(), "sabotage") {
 		t.Errorf("kind %d: %v", failure, victim.Err())
@@ -143,7 +143,7 @@ func TestStuckDomainIsStillDescribed(t *testing.T) {
 	r := newRig(t)
 	rt := r.start()
 	_, in := r.connect(rt, rt, 0, mebibyte)
-	in.post(progress.Recv, in.memory, in.region)
+	in.post(flow.Recv, in.memory, in.region)
 	described := rt.Snapshot(true).Devices[0].Domains[0]
 	in.Engine().Do(func() {
 		if stuck := rt.Snapshot(true).Devices[0].Domains[0]; !stuck.Stuck || stuck.Incarnation != described.Incarnation {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
@@ -30,11 +30,11 @@ func TestMessagesAllocateNothing(t *testing.T) {
 		engine := out.Engine()
 		for _, size := range []int{8, 4096, mebibyte} {
 			exchange := func() {
-				in.post(progress.Recv, in.memory, in.region)
-				out.post(progress.Send, out.memory[:size], out.region)
+				in.post(flow.Recv, in.memory, in.region)
+				out.post(flow.Send, out.memory[:size], out.region)
 				for sent, received := false, false; !sent || !received; engine.Poll() {
-					sent, _ = engine.Result(out.request)
-					received, _ = engine.Result(in.request)
+					sent, _ = out.request.Result()
+					received, _ = in.request.Result()
 				}
 			}
 			r.transfer(out, in, size, nil)
@@ -58,8 +58,13 @@ func TestNarrowHandleSurvivesAReplacement(t *testing.T) {
 		t.Fatalf("%d cache hits", hits)
 	}
 	in.region.Release()
+	in.post(flow.Recv, part, narrow)
 	in.FailData()
-	r.eventually("the regions close with the endpoint", func() bool { return fabric.Ledger().Open[fabric.KindMR] == 0 })
+	r.eventually("a replacement", func() bool { return rt.Snapshot(false).Devices[0].Totals.Replacements > 0 })
+	out.post(flow.Send, out.memory[:len(part)], out.region)
+	if r.wait(out) != 0 || r.wait(in) != 0 {
+		t.Fatalf("send: %v; receive: %v", out.Err(), in.Err())
+	}
 	r.transfer(out, &end{in.Conn, part, narrow, in.request}, len(part), nil)
 }
 
@@ -69,11 +74,11 @@ func TestReleaseAbortsOnlyItsUsers(t *testing.T) {
 		out, in := r.connect(a, b, 0, mebibyte)
 		_, first := r.connect(a, b, 0, mebibyte)
 		_, second := r.connect(a, b, 0, mebibyte)
-		first.post(progress.Recv, first.memory, first.region)
-		second.post(progress.Recv, first.memory, first.region)
+		first.post(flow.Recv, first.memory, first.region)
+		second.post(flow.Recv, first.memory, first.region)
 		r.transfer(out, in, mebibyte, first.region.Release)
 		for _, aborted := range []*end{first, second} {
-			if done, failure := aborted.Engine().Result(aborted.request); !done || failure != wire.Closed {
+			if done, failure := aborted.request.Result(); !done || failure != wire.Closed {
 				r.Errorf("after the fence: done %v, kind %d", done, failure)
 			}
 		}
@@ -85,9 +90,9 @@ func TestBufferOutsideItsRegion(t *testing.T) {
 	rt := r.start()
 	out, in := r.connect(rt, rt, 0, mebibyte)
 	earlier := &end{Conn: in.Conn, request: progress.NewRequest()}
-	defer earlier.request.Free()
-	earlier.post(progress.Recv, in.memory, in.region)
-	in.post(progress.Recv, out.memory, in.region)
+	defer progress.FreeRequest(earlier.request)
+	earlier.post(flow.Recv, in.memory, in.region)
+	in.post(flow.Recv, out.memory, in.region)
 	if r.wait(in) != wire.BadArgument || r.wait(earlier) != wire.BadArgument {
 		t.Errorf("got %v", in.Err())
 	}
@@ -103,10 +108,10 @@ func BenchmarkExchange(b *testing.B) {
 	r.settings.Provider = "shm"
 	out, in := r.connect(r.start(), r.start(), 0, mebibyte)
 	for b.Loop() {
-		in.post(progress.Recv, in.memory, in.region)
-		out.post(progress.Send, out.memory[:8], out.region)
+		in.post(flow.Recv, in.memory, in.region)
+		out.post(flow.Send, out.memory[:8], out.region)
 		for _, e := range [...]*end{out, in} {
-			for done := false; !done; done, _ = e.Engine().Result(e.request) {
+			for done := false; !done; done, _ = e.request.Result() {
 				e.Engine().Poll()
 			}
 		}

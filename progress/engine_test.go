@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/flow"
+	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -21,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type echo struct {
 	engine   *Engine
 	held     atomic.Bool
-	pending  []*Request
+	pending  []*flow.Request
 	order    []uint64
 	threads  map[int]bool
 	panicked chan error
@@ -29,37 +31,44 @@ type echo struct {
 
 const poison = 1 << 60
 
-func (w *echo) Submit(r *Request) {
+func (w *echo) Submit(r *flow.Request) {
 	if r.Buffers[0].Tag == poison {
-		w.engine.Finish(r, wire.Internal)
+		w.finish(r, wire.Internal)
 		panic("poisoned")
 	}
 	w.pending, w.order = append(w.pending, r), append(w.order, r.Buffers[0].Tag)
 }
 
-func (w *echo) Step() bool {
+func (w *echo) Step(bool) bool {
 	if w.held.Load() || len(w.pending) == 0 {
 		return false
 	}
 	w.threads[unix.Gettid()] = true
 	for _, r := range w.pending {
-		w.engine.Finish(r, 0)
+		w.finish(r, 0)
 	}
 	w.pending = nil
 	return true
 }
 
-func (w *echo) Tick(time.Duration)          {}
-func (w *echo) TickInterval() time.Duration { return 0 }
-func (w *echo) Arm(fds []int) ([]int, Rest) { return fds, Block }
-func (w *echo) Panicked(err error)          { w.panicked <- err }
+func (w *echo) Tick(time.Duration)                    {}
+func (w *echo) TickInterval() time.Duration           { return 0 }
+func (w *echo) Arm(fds []int) ([]int, transport.Rest) { return fds, transport.Block }
+func (w *echo) Outlook() (due, sendsWait bool)        { return false, false }
+
+func (w *echo) finish(r *flow.Request, failure wire.Kind) {
+	if waiter := r.End(failure); waiter != flow.StatePending {
+		w.engine.WakeWaiter(waiter)
+	}
+}
 
 func start(t *testing.T, mode config.Progress) (*Engine, *echo) {
-	e, err := Start(mode, nil)
+	w := &echo{threads: map[int]bool{}, panicked: make(chan error, 2)}
+	e, err := Start(Config{Mode: mode, Panicked: func(err error) { w.panicked <- err }})
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &echo{engine: e, threads: map[int]bool{}, panicked: make(chan error, 1)}
+	w.engine = e
 	set := make(chan struct{})
 	e.Dispatcher().Schedule(func() { e.SetWorker(w); close(set) })
 	<-set
@@ -69,7 +78,7 @@ func start(t *testing.T, mode config.Progress) (*Engine, *echo) {
 
 func post(t *testing.T, e *Engine, tag uint64) Pending {
 	r := NewRequest()
-	t.Cleanup(r.Free)
+	t.Cleanup(func() { FreeRequest(r) })
 	r.Buffers[0].Tag = tag
 	e.Post(r)
 	return Pending{e, r}
@@ -113,7 +122,7 @@ func TestThreadServesACallerThatIsAway(t *testing.T) {
 		e.Poll()
 		time.Sleep(time.Duration(i%30) * 100 * time.Microsecond)
 		p := post(t, e, 0)
-		for done := false; !done; done, _ = e.Result(p.Request) {
+		for done := false; !done; done, _ = p.Request.Result() {
 			time.Sleep(50 * time.Microsecond)
 		}
 	}
@@ -143,8 +152,30 @@ func TestPanicEndsEveryRequest(t *testing.T) {
 	if err := <-w.panicked; !strings.Contains(err.Error(), "poisoned") {
 		t.Errorf("got %v", err)
 	}
-	if _, failure := e.Result(behind.Request); failure != wire.Stopped || e.Do(func() {}) {
+	if _, failure := behind.Request.Result(); failure != wire.Stopped || e.Do(func() {}) {
 		t.Errorf("the request behind ended with kind %d, or the worker is still called", failure)
+	}
+}
+
+// quitter fails its domain in a tick, as a broken transport would.
+type quitter struct{ *echo }
+
+func (w quitter) TickInterval() time.Duration { return shortestTick }
+func (w quitter) Tick(time.Duration)          { w.engine.SetWorker(nil) }
+
+func TestEveryPanicIsReportedAndATickMayEndTheWorker(t *testing.T) {
+	e, w := start(t, config.ProgressAuto)
+	e.Do(func() { e.SetWorker(quitter{w}) })
+	for e.Do(func() {}) {
+		time.Sleep(time.Millisecond)
+	}
+	if len(w.panicked) > 0 {
+		t.Fatal(<-w.panicked)
+	}
+	e, w = start(t, config.ProgressAuto)
+	e.Do(func() { e.SetWorker(nil); panic("after the worker") })
+	if len(w.panicked) != 1 {
+		t.Error("a panic was swallowed")
 	}
 }
 
@@ -152,7 +183,7 @@ func TestEndedEngineRefusesRequests(t *testing.T) {
 	e, _ := start(t, config.ProgressAuto)
 	e.Quit()
 	<-e.Ended()
-	if done, failure := e.Result(post(t, e, 0).Request); !done || failure != wire.Stopped {
+	if done, failure := post(t, e, 0).Request.Result(); !done || failure != wire.Stopped {
 		t.Errorf("done %v, kind %d", done, failure)
 	}
 }
@@ -177,7 +208,7 @@ func TestThreadStaysNearItsNICAndWithinItsMask(t *testing.T) {
 
 func TestMailboxHasCacheLinesOfItsOwn(t *testing.T) {
 	for range 100 {
-		m, err := newMailbox(config.ProgressAuto)
+		m, err := newMailbox()
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -196,9 +227,9 @@ type dozer struct {
 	dozes atomic.Int64
 }
 
-func (w *dozer) Arm(fds []int) ([]int, Rest) {
+func (w *dozer) Arm(fds []int) ([]int, transport.Rest) {
 	w.dozes.Add(1)
-	return fds, Doze
+	return fds, transport.Doze
 }
 
 // A slow machine only lowers the count.

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/flow"
+	"github.com/weft/weft/internal/wire"
 )
 
 // The values of mailbox.sleep.
@@ -23,44 +25,53 @@ const (
 	parked  = C.WEFT_PARKED
 )
 
-const (
-	statePending = C.WEFT_PENDING
-	stateDone    = C.WEFT_DONE
-	stateStopped = C.WEFT_STOPPED
-	closedHead   = C.WEFT_CLOSED
-)
+const closedHead = C.WEFT_CLOSED
 
 // mailbox is a weft_mailbox: a lock-free stack that any thread pushes to and
-// the holder of the turn empties. It is Go's memory, as callers keep it past the
-// end of its domain. Its size is whole cache lines, so Go aligns it to one.
+// the holder of the turn empties, and the turn itself. It is Go's memory, as callers
+// keep it past the end of its domain. Its size is whole cache lines, so Go aligns it to one.
 type mailbox struct {
-	head    atomic.Uintptr
-	_       [C.WEFT_CACHE_LINE - 8]byte
-	turns   uint32 // a hint to callers, which only the turn's holder writes
-	_       [C.WEFT_CACHE_LINE - 4]byte
-	sleep   atomic.Uint32
-	wakers  atomic.Uint32
-	crowded atomic.Uint32
-	borrow  uint32
-	wakeFD  int32
-	_       [C.WEFT_CACHE_LINE - 20]byte
+	head atomic.Uintptr
+	_    [C.WEFT_CACHE_LINE - 8]byte
+
+	turn           atomic.Uint32
+	turns          uint32 // a hint to callers
+	called         atomic.Uint32
+	patience       int32
+	due, sendsWait bool
+	look, watch    uintptr
+	_              [C.WEFT_CACHE_LINE - 40]byte
+
+	sleep, wakers, crowded, borrow atomic.Uint32
+	wanted                         atomic.Int32
+	wakeFD                         int32
+	_                              [C.WEFT_CACHE_LINE - 24]byte
 }
 
-var _ [unsafe.Offsetof(mailbox{}.wakeFD)]byte = [unsafe.Offsetof(C.weft_mailbox{}.wake_fd)]byte{}
+var (
+	_ [unsafe.Offsetof(mailbox{}.watch)]byte  = [unsafe.Offsetof(C.weft_mailbox{}.watch)]byte{}
+	_ [unsafe.Offsetof(mailbox{}.wakeFD)]byte = [unsafe.Offsetof(C.weft_mailbox{}.wake_fd)]byte{}
+)
 
-func newMailbox(mode config.Progress) (*mailbox, error) {
+func newMailbox() (*mailbox, error) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("make the domain's wake-up descriptor: %w", err)
 	}
-	m := &mailbox{wakeFD: int32(fd), borrow: C.WEFT_BORROW_EACH_SWEEP}
-	switch mode {
-	case config.ProgressThread:
-		m.borrow = C.WEFT_BORROW_NEVER
-	case config.ProgressCaller:
-		m.borrow = C.WEFT_BORROW_ALWAYS
+	return &mailbox{wakeFD: int32(fd), due: true}, nil
+}
+
+// lend says when C callers borrow the turn. Where a look or a post is
+// costly they do so once in a sweep, so that one packet carries the whole sweep's frames.
+func (m *mailbox) lend(mode config.Progress, software bool) {
+	switch {
+	case mode == config.ProgressThread:
+		m.borrow.Store(C.WEFT_BORROW_NEVER)
+	case mode == config.ProgressAuto && software:
+		m.borrow.Store(C.WEFT_BORROW_EACH_SWEEP)
+	default:
+		m.borrow.Store(C.WEFT_BORROW_ALWAYS)
 	}
-	return m, nil
 }
 
 // countTurn is a plain store, as an atomic one would cost every turn a fence.
@@ -69,15 +80,15 @@ func newMailbox(mode config.Progress) (*mailbox, error) {
 func (m *mailbox) countTurn() { m.turns++ }
 
 // post is weft_post without the cost of a call into C.
-func (m *mailbox) post(r *Request) {
-	r.state.Store(statePending)
+func (m *mailbox) post(r *flow.Request) {
+	r.Begin()
 	for {
 		head := m.head.Load()
 		if head == closedHead {
-			r.state.Store(stateStopped)
+			r.End(wire.Stopped)
 			return
 		}
-		*(*uintptr)(unsafe.Pointer(&r.next)) = head
+		*(*uintptr)(unsafe.Pointer(&r.Next)) = head
 		if m.head.CompareAndSwap(head, uintptr(unsafe.Pointer(r))) {
 			break
 		}
@@ -90,10 +101,10 @@ func (m *mailbox) post(r *Request) {
 func (m *mailbox) empty() bool { return m.head.Load() <= closedHead }
 
 // take empties the mailbox, leaves head in it and returns the oldest request.
-func (m *mailbox) take(head uintptr) (oldest *Request) {
+func (m *mailbox) take(head uintptr) (oldest *flow.Request) {
 	head = m.head.Swap(head)
-	for r := *(**Request)(unsafe.Pointer(&head)); r != nil; {
-		r.next, oldest, r = oldest, r, r.next
+	for r := *(**flow.Request)(unsafe.Pointer(&head)); r != nil; {
+		r.Next, oldest, r = oldest, r, r.Next
 	}
 	return oldest
 }
@@ -106,7 +117,7 @@ func (m *mailbox) wake() {
 
 // close refuses further requests and returns those that were never taken.
 // The thread must be awake for good.
-func (m *mailbox) close() (oldest *Request, err error) {
+func (m *mailbox) close() (oldest *flow.Request, err error) {
 	oldest = m.take(closedHead)
 	for m.wakers.Load() != 0 {
 		runtime.Gosched()

@@ -1,5 +1,5 @@
-// The data path's half in C: post a request to a domain, and read its state.
-// Everything else happens in Go, in whichever thread holds the domain's turn.
+// The data path's half in C: post a request to a domain, read its state, and look
+// for work. Everything else happens in Go, in whichever thread holds the domain's turn.
 #pragma once
 #include <sched.h>
 #include <stdbool.h>
@@ -8,7 +8,7 @@
 
 enum { WEFT_GROUP_MAX = 8, WEFT_CACHE_LINE = 64 };
 
-enum { WEFT_SEND, WEFT_RECV, WEFT_FLUSH, WEFT_PEEK, WEFT_PEEK_ANY };
+enum { WEFT_SEND, WEFT_RECV, WEFT_FLUSH, WEFT_PEEK };
 
 // A state above WEFT_DONE is a failure: WEFT_DONE plus a wire.Kind.
 enum { WEFT_PENDING, WEFT_DONE, WEFT_STOPPED };
@@ -32,9 +32,19 @@ typedef struct {
 typedef struct {
   uintptr_t head;  // posted requests, newest first
   char after_head[WEFT_CACHE_LINE - 8];
+
+  uint32_t turn;    // 1 while somebody holds it; the rest of this group is theirs to write
   uint32_t turns;
-  char after_turns[WEFT_CACHE_LINE - 4];
+  uint32_t called;  // a caller has tried to borrow the turn since the domain's thread last looked
+  int32_t patience;  // empty looks until Go is entered all the same
+  bool due;          // Go has work that no look would find
+  bool sends_wait;   // a send could only wait for its offer, so it may as well wait here
+  bool (*look)(void *watch, bool send_waits);  // reads the completion queues
+  void *watch;
+  char after_turn[WEFT_CACHE_LINE - 40];
+
   uint32_t sleep, wakers, crowded, borrow;
+  uint32_t wanted;  // threads that wait for the turn; borrowers give way
   int wake_fd;
 } weft_mailbox;
 
@@ -48,6 +58,7 @@ typedef struct weft_request {
   uint32_t connection;
   uint16_t op, count;
   uint32_t looks;
+  uint8_t engine[2];
   weft_buffer buffers[WEFT_GROUP_MAX];
 } weft_request;
 
@@ -81,21 +92,41 @@ static inline uint32_t weft_state(const weft_request *request) {
   return __atomic_load_n(&request->state, __ATOMIC_ACQUIRE);
 }
 
-// Notes that the caller has looked at a request since the latest turn, and
-// tells whether it had already. Call it again after borrowing a turn.
-static inline bool weft_look(weft_mailbox *mailbox, weft_request *request) {
+// Notes that the caller has met a request since the latest turn, and tells whether
+// it had already, which means that a sweep over its requests has ended.
+static inline bool weft_meet(weft_mailbox *mailbox, weft_request *request) {
   uint32_t turns = __atomic_load_n(&mailbox->turns, __ATOMIC_RELAXED), seen = request->seen;
   request->seen = turns;
   return seen == turns;
 }
 
-// Tells whether the caller of a pending request should borrow a turn, through
-// Engine.Poll. Meeting a request twice in one turn means a sweep has ended.
-static inline bool weft_should_turn(weft_mailbox *mailbox, weft_request *request) {
-  if (mailbox->borrow == WEFT_BORROW_EACH_SWEEP) return weft_look(mailbox, request);
-  if (mailbox->borrow == WEFT_BORROW_ALWAYS) return true;
-  // The domain's thread does the work, and may need this very core for it.
+// Takes the turn for the caller of a pending request, if it should and can.
+static inline bool weft_borrow(weft_mailbox *mailbox, weft_request *request) {
+  uint32_t borrow = __atomic_load_n(&mailbox->borrow, __ATOMIC_RELAXED);
+  if (borrow == WEFT_BORROW_EACH_SWEEP && !weft_meet(mailbox, request)) return false;
+  if (borrow != WEFT_BORROW_NEVER) {
+    __atomic_store_n(&mailbox->called, 1, __ATOMIC_RELAXED);
+    if (!__atomic_load_n(&mailbox->wanted, __ATOMIC_RELAXED) && !__atomic_exchange_n(&mailbox->turn, 1, __ATOMIC_ACQUIRE))
+      return true;
+  }
+  // Another thread does the work, and may need this very core for it.
   bool crowded = __atomic_load_n(&mailbox->crowded, __ATOMIC_RELAXED);
-  if (crowded ? weft_look(mailbox, request) : ++request->looks % 1024 == 0) sched_yield();
+  if (crowded ? weft_meet(mailbox, request) : ++request->looks % 256 == 0) sched_yield();
+  return false;
+}
+
+// Tells whether a borrowed turn has work for Go, which then gives the turn back.
+// Otherwise the turn has been given back here.
+static inline bool weft_find_work(weft_mailbox *mailbox) {
+  if (mailbox->due) return true;
+  const weft_request *posted = (weft_request *)__atomic_load_n(&mailbox->head, __ATOMIC_ACQUIRE);
+  if (posted && !(mailbox->sends_wait && posted->op == WEFT_SEND && !posted->next)) return true;
+  if (mailbox->look(mailbox->watch, posted) || --mailbox->patience <= 0) return true;
+  // A parked thread knows neither the timers nor the descriptors of this turn. It
+  // parks only with the turn held, so it cannot be about to.
+  bool parked = __atomic_load_n(&mailbox->sleep, __ATOMIC_RELAXED) == WEFT_PARKED;
+  __atomic_store_n(&mailbox->turns, mailbox->turns + 1, __ATOMIC_RELAXED);
+  __atomic_store_n(&mailbox->turn, 0, __ATOMIC_RELEASE);
+  if (parked) weft_wake(mailbox);
   return false;
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/transport"
 )
 
 const (
@@ -37,6 +39,7 @@ const (
 // thread is the state that only the domain's thread uses.
 type thread struct {
 	*Engine
+	started  time.Time
 	lastTick time.Time
 	lastBusy time.Time
 	naps     int // in a row
@@ -49,15 +52,16 @@ func (e *Engine) run(cpus []int) {
 	runtime.LockOSThread()
 	adjustThread(cpus)
 	debug.SetPanicOnFault(true) // a caller's unreadable buffer fails the domain, not the process
-	t := thread{Engine: e, lastTick: time.Now()}
+	t := thread{Engine: e, started: time.Now(), lastTick: time.Now()}
 	for !e.quitting.Load() || e.dispatcher.Pending() {
 		t.serve()
 	}
 	e.takeTurn()
-	e.worker = nil
-	untaken, _ := e.mailbox.close() // closing an eventfd loses nothing
-	e.refuse(untaken)
-	e.turn.Unlock()
+	e.SetWorker(nil)
+	e.refuseUnsubmitted()
+	e.unsubmitted, _ = e.mailbox.close() // closing an eventfd loses nothing
+	e.refuseUnsubmitted()
+	e.endTurn()
 	close(e.ended)
 }
 
@@ -91,10 +95,10 @@ func setSlack(slack time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uint
 // serve does one round of the thread's work, and sleeps if there is no more.
 func (t *thread) serve() {
 	now := time.Now()
-	callersTurn := t.called.Swap(false)
+	callersTurn := t.mailbox.called.Swap(0) != 0
 	if t.dispatcher.Pending() || now.Sub(t.lastTick) >= shortestTick {
 		t.takeTurn()
-	} else if callersTurn || !t.turn.TryLock() { // a caller's one turn can outlast a nap
+	} else if callersTurn || !t.tryTurn() { // a caller's one turn can outlast a nap
 		t.nap()
 		return
 	}
@@ -106,10 +110,10 @@ func (t *thread) serve() {
 		t.dispatcher.Run()
 	}
 	untilTick := t.tick(now)
-	if t.step(1) || busy {
+	if t.step(false) || busy {
 		busy, t.lastBusy = true, now
 	}
-	idle, rest := now.Sub(t.lastBusy), Continue
+	idle, rest := now.Sub(t.lastBusy), transport.Continue
 	if !callersTurn && idle > t.spin() {
 		rest = t.arm()
 		if untilTick == forever {
@@ -119,17 +123,17 @@ func (t *thread) serve() {
 		t.mailbox.sleep.Store(parked)
 	}
 	bored := t.bored(busy)
-	t.turn.Unlock()
+	t.endTurn()
 
 	switch {
 	case callersTurn:
 		t.nap()
-	case rest == Continue:
+	case rest == transport.Continue:
 		t.mailbox.sleep.Store(awake)
 		if bored {
 			t.yield()
 		}
-	case rest == Doze:
+	case rest == transport.Doze:
 		t.sleep(parked, t.fds, doze(idle, untilTick))
 	default:
 		t.sleep(parked, t.fds, untilTick)
@@ -175,14 +179,15 @@ func (t *thread) tick(now time.Time) time.Duration {
 		t.lastTick = now
 		return forever
 	}
-	if elapsed := now.Sub(t.lastTick); elapsed >= shortestTick {
-		t.worker.Tick(elapsed)
+	w := t.worker // a tick may fail the domain, which takes the worker away
+	if now.Sub(t.lastTick) >= shortestTick {
+		w.Tick(now.Sub(t.started))
 		t.lastTick = now
 	}
-	return max(t.worker.TickInterval(), shortestTick) - now.Sub(t.lastTick)
+	return max(w.TickInterval(), shortestTick) - now.Sub(t.lastTick)
 }
 
-func (t *thread) arm() (rest Rest) {
+func (t *thread) arm() (rest transport.Rest) {
 	defer t.recoverWorker()
 	t.fds = t.fds[:0]
 	if t.worker != nil {

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft/weft/internal/flow"
 )
 
 const (
@@ -22,13 +24,10 @@ const (
 // spinners counts the goroutines that have been turning in vain for a while.
 var spinners atomic.Int32
 
-// A pending request's state has waiterBit set while it names a parked goroutine.
-const waiterBit = 1 << 31
-
 // Pending is a posted request and the engine that it was posted to.
 type Pending struct {
 	Engine  *Engine
-	Request *Request
+	Request *flow.Request
 }
 
 // Wait blocks until one of the requests has ended and returns its index, or -1
@@ -46,7 +45,7 @@ func Wait(cancel <-chan struct{}, requests ...Pending) int {
 
 func firstEnded(requests []Pending) int {
 	for i, p := range requests {
-		if done, _ := p.Engine.Result(p.Request); done {
+		if done, _ := p.Request.Result(); done {
 			return i
 		}
 	}
@@ -111,14 +110,14 @@ func (e *Engine) breathe() {
 }
 
 func park(cancel <-chan struct{}, requests []Pending) {
-	id, woken := lastWaiter.Add(1)|waiterBit, make(chan struct{}, 1)
+	id, woken := lastWaiter.Add(1)|flow.WaiterBit, make(chan struct{}, 1)
 	for _, p := range requests {
 		p.Engine.waiters.add(id, woken)
 		defer p.Engine.waiters.remove(id)
-		if !p.Request.state.CompareAndSwap(statePending, id) && p.Request.state.Load() != id {
+		if !p.Request.Park(id) {
 			return
 		}
-		defer p.Request.state.CompareAndSwap(id, statePending)
+		defer p.Request.Unpark(id)
 	}
 	for _, p := range requests {
 		p.Engine.HandOver()
@@ -132,9 +131,9 @@ func park(cancel <-chan struct{}, requests []Pending) {
 // HandOver tells the domain's thread that the caller has stopped turning, so
 // that it takes over now and not after its nap.
 func (e *Engine) HandOver() {
-	e.called.Store(false)
+	e.mailbox.called.Store(0)
 	e.waiters.handedOver.Store(true)
-	e.wake()
+	e.Wake()
 }
 
 var lastWaiter atomic.Uint32
@@ -165,7 +164,9 @@ func (w *waiters) remove(id uint32) {
 	delete(w.channels, id)
 }
 
-func (w *waiters) wake(id uint32) {
+// WakeWaiter wakes the goroutine that a request's End has named.
+func (e *Engine) WakeWaiter(id uint32) {
+	w := &e.waiters
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	select {

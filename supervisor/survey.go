@@ -121,7 +121,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 func (m *machine) provider() string { return m.found.NICs[0].Provider }
 
 func (m *machine) overSharedMemory() []Device {
-	nic := endpoint.SharedMemory()
+	nic := &fabric.NIC{Name: "memory", Provider: "memory", Speed: 100e9}
 	m.found = fabric.Discovery{NICs: []*fabric.NIC{nic}, Library: fabric.Library()}
 	m.settings.Protocol, m.physical = config.ProtocolRDMA, 1
 	return []Device{{NoDeviceMemory: errHostMemoryOnly,
@@ -200,9 +200,12 @@ func (m *machine) announce(protocolReason string, devices []Device) {
 }
 
 func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
+	if m.provider() == "memory" {
+		d.NICs = nil
+	}
 	return domain.Config{
 		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
-			Attentive: m.forNCCL, Whole128: m.whole128, Transient: forOneThread, Log: m.log},
+			Whole128: m.whole128, Transient: forOneThread, Log: m.log},
 		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
 	}
 }

@@ -1,5 +1,5 @@
 // The data path. It posts to the domain's mailbox and reads a request's state,
-// and enters Go only to borrow a turn or to explain a failure.
+// and enters Go only when a borrowed turn has found work, or to explain a failure.
 #include <limits.h>
 #include <stdlib.h>
 
@@ -116,9 +116,10 @@ nccl_result_t net_test(void *opaque, int *done, int *sizes) {
 
   uint32_t state = weft_state(request);
   if (state == WEFT_PENDING) {
-    if (!weft_should_turn(comm->mailbox, request)) return NCCL_SUCCESS;
-    core->turn(comm->engine);
-    weft_look(comm->mailbox, request);
+    weft_mailbox *mailbox = comm->mailbox;
+    if (!weft_borrow(mailbox, request)) return NCCL_SUCCESS;
+    if (weft_find_work(mailbox)) core->turn(comm->engine);
+    weft_meet(mailbox, request);
     if ((state = weft_state(request)) == WEFT_PENDING) return NCCL_SUCCESS;
   }
   if (unlikely(state != WEFT_DONE)) return fail(comm, state);

@@ -33,6 +33,23 @@ static inline ssize_t weft_recv(uintptr_t ep, uintptr_t context, uintptr_t buf, 
 	return fi_recv((struct fid_ep *)ep, (void *)buf, len, (void *)desc, FI_ADDR_UNSPEC, (void *)context);
 }
 
+struct weft_posted {
+	size_t count;
+	ssize_t status;
+};
+
+// weft_recv_each posts a receive for each operation, into the (op - first)th buffer of len bytes.
+static inline struct weft_posted weft_recv_each(uintptr_t ep, uintptr_t contexts, const int32_t *ops, size_t count, int32_t first,
+                                                uintptr_t buffers, size_t len, uintptr_t desc) {
+	struct weft_posted posted = {0};
+	for (; posted.count < count; posted.count++) {
+		int32_t op = ops[posted.count];
+		if ((posted.status = weft_recv(ep, contexts + op * sizeof(struct fi_context2), buffers + (op - first) * len, len, desc)))
+			break;
+	}
+	return posted;
+}
+
 static inline ssize_t weft_tsend(uintptr_t ep, uintptr_t context, uintptr_t buf, size_t len, uintptr_t desc,
                                  fi_addr_t to, uint64_t tag) {
 	return fi_tsend((struct fid_ep *)ep, (void *)buf, len, (void *)desc, to, tag, (void *)context);

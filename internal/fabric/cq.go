@@ -96,20 +96,24 @@ func (c *CQ) Read() ([]Completion, error) {
 	if c.endpoint == nil {
 		return nil, nil
 	}
-	done, err := c.read()
+	return c.take(C.weft_cq_read(C.uintptr_t(uintptr(unsafe.Pointer(c.fid))), &c.batch), &c.batch)
+}
+
+// take returns what a call of weft_cq_read has put into a batch.
+func (c *CQ) take(n C.ssize_t, batch *C.struct_weft_cq_batch) ([]Completion, error) {
+	done, err := c.translate(n, batch)
 	if err == nil && c.domain.nic.Traits.Mediated {
 		return c.endpoint.mediate(done)
 	}
 	return done, err
 }
 
-func (c *CQ) read() ([]Completion, error) {
-	n := C.weft_cq_read(C.uintptr_t(uintptr(unsafe.Pointer(c.fid))), &c.batch)
+func (c *CQ) translate(n C.ssize_t, batch *C.struct_weft_cq_batch) ([]Completion, error) {
 	switch {
 	case n == -C.FI_EAGAIN:
 		return c.completions[:0], nil
 	case n == -C.FI_EAVAIL:
-		failure := &c.batch.failure
+		failure := &batch.failure
 		c.completions[0] = c.completion(failure.op_context, failure.flags, failure.len, failure.data)
 		c.completions[0].Err, c.completions[0].Detail = failureErrno(failure.err), int32(failure.prov_errno)
 		return c.completions[:1], nil
@@ -117,7 +121,7 @@ func (c *CQ) read() ([]Completion, error) {
 		return nil, Errno(-n)
 	}
 	for i := range n {
-		e := &c.batch.entries[i]
+		e := &batch.entries[i]
 		c.completions[i] = c.completion(e.op_context, e.flags, e.len, e.data)
 	}
 	return c.completions[:n], nil

@@ -53,11 +53,6 @@ func (n *NIC) describeEFA(info *C.struct_fi_info, o EndpointOptions) {
 	// The provider would retry for ever what a frozen peer has no room for, and
 	// fi_close would wait for that. This makes such a send fail.
 	info.domain_attr.resource_mgmt = C.FI_RM_DISABLED
-	if o.Role == Tagged {
-		// A long message must be read by its receiver (see defaults), which the provider
-		// chooses only after a handshake. With this flag it waits for one.
-		info.tx_attr.op_flags |= C.FI_DELIVERY_COMPLETE
-	}
 }
 
 // configureEFA sets the options that must precede fi_enable.

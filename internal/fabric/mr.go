@@ -205,6 +205,9 @@ func (r *MR) Desc() Desc { return r.desc }
 // Remote returns what peers call an address within the region: itself, or its offset.
 func (r *MR) Remote(addr uintptr) uint64 { return uint64(addr - r.origin) }
 
+// Origin returns the address that peers call 0.
+func (r *MR) Origin() uintptr { return r.origin }
+
 // Close ends the registration. No operation that uses it may be outstanding.
 func (r *MR) Close() error {
 	return r.entry.leave(func() error { return closeFID(&r.fid.fid) })

@@ -3,6 +3,8 @@ package fabric
 // #include "calls.h"
 // #cgo noescape weft_inject
 // #cgo nocallback weft_inject
+// #cgo noescape weft_recv_each
+// #cgo nocallback weft_recv_each
 import "C"
 
 import "unsafe"
@@ -59,6 +61,19 @@ func (e *Endpoint) Recv(op int, buf Buffer) error {
 		return e.refusal(op)
 	}
 	return posted(C.weft_recv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc()))
+}
+
+// RecvEach is Recv for several operations, and returns how many it posted. The
+// operation first has the buffer buf, and each later one that behind its predecessor's.
+func (e *Endpoint) RecvEach(ops []int32, first int, buf Buffer) (int, error) {
+	for _, op := range ops {
+		if uint(op) >= e.ops {
+			return 0, e.refusal(int(op))
+		}
+	}
+	done := C.weft_recv_each(e.handle(), e.context(0), (*C.int32_t)(unsafe.SliceData(ops)), C.size_t(len(ops)), C.int32_t(first),
+		buf.start(), buf.size(), buf.desc())
+	return int(done.count), posted(done.status)
 }
 
 // SendTagged sends a message to the receive with the same tag.

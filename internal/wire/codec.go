@@ -4,22 +4,25 @@ import (
 	"encoding/binary"
 
 	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/transport"
 )
 
 var order = binary.LittleEndian
 
-// reader takes fields off untrusted bytes. After a read past the end, it is
-// bad and every field is zero.
-type reader struct {
+// Reader takes little-endian fields off untrusted bytes. After a read past the
+// end, it is bad and every field is zero.
+type Reader struct {
 	rest []byte
 	bad  bool
 }
 
-func (r *reader) fail() {
-	r.rest, r.bad = nil, true
-}
+// Bad tells whether a read has failed.
+func (r *Reader) Bad() bool { return r.bad }
 
-func (r *reader) take(n uint64) []byte {
+func (r *Reader) fail() { r.rest, r.bad = nil, true }
+
+// Take returns the next n bytes, or nil if there are fewer.
+func (r *Reader) Take(n uint64) []byte {
 	if n > uint64(len(r.rest)) {
 		r.fail()
 		return nil
@@ -29,59 +32,58 @@ func (r *reader) take(n uint64) []byte {
 	return taken
 }
 
-func (r *reader) uint8() uint8 {
-	if b := r.take(1); b != nil {
+// Uint8 reads one byte.
+func (r *Reader) Uint8() uint8 {
+	if b := r.Take(1); b != nil {
 		return b[0]
 	}
 	return 0
 }
 
-func (r *reader) uint32() uint32 {
-	if b := r.take(4); b != nil {
+// Uint32 reads four bytes.
+func (r *Reader) Uint32() uint32 {
+	if b := r.Take(4); b != nil {
 		return order.Uint32(b)
 	}
 	return 0
 }
 
-func (r *reader) uint64() uint64 {
-	if b := r.take(8); b != nil {
+// Uint64 reads eight bytes.
+func (r *Reader) Uint64() uint64 {
+	if b := r.Take(8); b != nil {
 		return order.Uint64(b)
 	}
 	return 0
 }
 
-// text reads up to 255 bytes behind their length.
-func (r *reader) text() []byte { return r.take(uint64(r.uint8())) }
+// Bytes reads what AppendText wrote.
+func (r *Reader) Bytes() []byte { return r.Take(uint64(r.Uint8())) }
+
+// Text is Bytes made safe for a log line or a terminal.
+func (r *Reader) Text() string { return plain.Text(string(r.Bytes())) }
 
 // railCount reads the length of a list with an entry for each rail.
-func (r *reader) railCount() int {
-	count := int(r.uint8())
-	if count > MaxRails {
+func (r *Reader) railCount() int {
+	count := int(r.Uint8())
+	if count > transport.MaxRails {
 		r.fail()
 		return 0
 	}
 	return count
 }
 
-// extend makes b longer, within its capacity, and also returns the new part.
-func extend(b []byte, size int) (whole, added []byte) {
-	whole = b[:len(b)+size]
-	return whole, whole[len(b):][:size]
-}
-
 const longestText = 255
 
-func appendText(b []byte, text string) []byte {
+// AppendText appends up to 255 bytes behind their length.
+func AppendText(b []byte, text string) []byte {
 	text = text[:min(len(text), longestText)]
 	return append(append(b, byte(len(text))), text...)
 }
 
-func flag(set bool) uint8 {
+// Flag encodes a truth as a byte.
+func Flag(set bool) uint8 {
 	if set {
 		return 1
 	}
 	return 0
 }
-
-// printable makes a peer's text safe for a log line or a terminal.
-func printable(text []byte) string { return plain.Text(string(text)) }

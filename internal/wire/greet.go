@@ -1,63 +1,68 @@
 package wire
 
 import (
-	"errors"
+	"fmt"
 	"math/bits"
 	"unsafe"
+
+	"github.com/weft/weft/internal/plain"
 )
 
-// sendOn tells whether the network took a packet. An error counts as a loss,
-// which heartbeats deal with.
-func (p *Peer) sendOn(rail int, from Port, packet []byte) bool {
-	if from == ScoutPort {
-		p.node.rails[rail].scoutWanted = true
+// Reach returns the peer behind a handle, and starts to greet it if it is new.
+func (n *Node) Reach(h Handle) (*Peer, *Error) {
+	if h.provider != n.provider {
+		return nil, &Error{Kind: Incompatible, Peer: fmt.Sprintf("%s (process %d)", h.host, h.process),
+			Cause: fmt.Sprintf("listens on the provider %s, and this end uses %s; set FI_PROVIDER alike on every host",
+				h.provider, n.provider)}
 	}
-	path := &p.paths[rail]
-	err := p.node.network.SendPacket(rail, from, &path.routes[from], packet)
-	if err == nil {
-		return true
+	p := n.peers[h.incarnation]
+	switch {
+	case p != nil && p.secret != h.secret:
+		return nil, &Error{Kind: BadArgument, Cause: "the handle is damaged: its secret is wrong"}
+	case p == nil && len(n.peers) >= MaxPeers:
+		return nil, &Error{Kind: Refused, Cause: fmt.Sprintf("a domain has at most %d peers", MaxPeers)}
+	case p == nil:
+		p = n.newPeer(h.incarnation, h.secret)
+		for _, address := range h.addresses {
+			p.addPath(address)
+		}
+		p.identify(h.host, h.process)
 	}
-	if errors.Is(err, ErrAgain) {
-		return false
+	if !p.established && p.probe == 0 {
+		p.sendProbe()
 	}
-	path.lastError = err
-	return true
+	return p, nil
 }
 
 func (p *Peer) sendGreetings() {
 	p.owesGreetings = false
-	for rail := range p.paths {
-		path := &p.paths[rail]
-		for _, port := range [...]Port{FramePort, ScoutPort} {
-			owed := &path.owed[port]
-			if !owed.probe && !owed.echo {
-				continue
-			}
-			if p.sendOn(rail, port, p.greeting(rail, port, owed.probe)) {
-				*owed = owedGreeting{}
-			} else {
-				p.owesGreetings = true
-			}
+	for _, path := range p.paths {
+		if !path.owesProbe && !path.owesEcho {
+			continue
+		}
+		if path.send(p.greeting(path)) {
+			path.owesProbe, path.owesEcho = false, false
+		} else {
+			p.owesGreetings = true
 		}
 	}
 }
 
-func (p *Peer) greeting(rail int, from Port, probe bool) []byte {
+func (p *Peer) greeting(on *path) []byte {
 	n := p.node
 	g := greeting{
 		oldest: OldestVersion, newest: NewestVersion, toSecret: p.secret,
 		incarnation: n.incarnation, secret: n.secret,
 		token: p.token, serial: p.serial, echoToken: p.theirToken, ack: p.expected,
-		rail: uint8(rail), fromScout: from == ScoutPort, echoes: p.paths[rail].heard,
-		process: n.config.Process, credit: uint32(p.granted),
-		maxPacket: uint32(n.config.MaxPacket), maxPiece: n.config.MaxPiece,
+		rail: uint8(on.rail), echo: on.heard, activity: n.Activity[on.rail], losing: p.headLosses >= lossesToBlame,
+		process: n.config.Process, maxPacket: uint32(n.maxPacket),
 		host: readOnly(n.config.Host), railCount: len(n.rails),
 	}
-	if probe {
-		g.probe, g.deaf = p.probe, p.silentOn(rail)
+	if on.owesProbe {
+		g.probe, g.deaf = p.probe, on.silent()
 	}
 	for i := range n.rails {
-		g.rails[i].address, g.rails[i].speed = readOnly(n.rails[i].Frames), n.rails[i].Speed
+		g.rails[i].address, g.rails[i].speed = readOnly(n.rails[i].Address), n.rails[i].Speed
 	}
 	n.scratch = g.append(n.scratch[:0])
 	return n.scratch
@@ -79,21 +84,22 @@ func (n *Node) receiveGreeting(packet []byte) {
 		n.Counters.Dropped++
 		return
 	}
-	p.activate()
-	p.heardAt = n.now
+	p.Activate()
+	p.heardAt, p.theirsLost, p.refused = n.now, g.losing, 0
+	on := p.paths[g.rail]
 	if g.probe != 0 {
-		p.onProbe(&g)
+		on.onProbe(&g)
 	}
 	// What echoes another token was meant for an earlier relation with this node.
 	if g.echoToken != p.token {
 		return
 	}
 	if !p.established {
-		p.rail = int(g.rail)
+		p.rail = on.rail
 		p.establish()
 	}
-	p.acknowledge(g.ack)
-	p.onEcho(int(g.rail), g.echoes)
+	p.Acknowledge(g.ack)
+	on.onEcho(&g)
 }
 
 // greetedBy returns the peer that a greeting is from, or nil if it is stale.
@@ -118,23 +124,16 @@ func (n *Node) greetedBy(g *greeting) *Peer {
 	return p
 }
 
-// meetAgain starts afresh with a node that has dropped this one. Connect
-// requests that it never saw are carried over.
+// meetAgain starts afresh with a node that has dropped this one.
 func (n *Node) meetAgain(old *Peer, g *greeting) *Peer {
-	var dials []*Conn
-	for _, c := range old.outbound.sorted() {
-		if c.state == dialing {
-			old.outbound.remove(c)
-			old.pending--
-			dials = append(dials, c)
-		}
+	cause := "gave up on this process, which it could not reach for too long"
+	if old.theirsLost {
+		cause = "gave up on this process, since its heartbeats arrived but its larger packets did not; " + checkMTU
 	}
-	old.drop(old.failure(PeerLost, "gave up on this process, which it could not reach for too long"))
 	p := n.newPeer(g.incarnation, g.secret)
 	p.learn(g)
-	for _, c := range dials {
-		p.dial(c)
-	}
+	old.drop(old.Failure(PeerLost, cause), p.session)
+	p.sendProbe()
 	return p
 }
 
@@ -146,23 +145,19 @@ func (p *Peer) learn(g *greeting) {
 	p.inKey, p.outKey = p.token^bits.RotateLeft64(g.token, 1), g.token^bits.RotateLeft64(p.token, 1)
 	n.byKey[p.inKey] = p
 	p.version = commonVersion(g.oldest, g.newest)
-	p.maxPacket = min(n.config.MaxPacket, int(g.maxPacket))
-	p.maxPiece = min(n.config.MaxPiece, g.maxPiece)
-	p.credit = int(min(g.credit, peerCredit))
+	p.maxPacket = min(n.maxPacket, int(g.maxPacket))
 	for i := len(p.paths); i < g.railCount; i++ {
 		p.addPath(string(g.rails[i].address))
 	}
-	p.speeds = p.speeds[:0]
-	for i := range p.paths {
-		p.speeds = append(p.speeds, max(1, min(n.rails[i].Speed, g.rails[i].speed)))
-		p.paths[i].heard = [2]uint32{}
+	for i, path := range p.paths {
+		path.speed, path.heard = max(1, min(n.rails[i].Speed, g.rails[i].speed)), 0
 	}
-	p.identify(printable(g.host), g.process)
+	p.identify(plain.Text(string(g.host)), g.process)
 }
 
 func (p *Peer) establish() {
 	p.established = true
-	p.activate()
-	p.lastAnswer, p.blockedTicks = p.node.now, 0
-	p.markDirty()
+	p.Activate()
+	p.lastAnswer, p.headSince, p.blockedTicks = p.node.now, p.node.now, 0
+	p.Wake()
 }

@@ -4,47 +4,29 @@ import "time"
 
 // The wire versions that this build speaks.
 const (
-	OldestVersion = 1
-	NewestVersion = 1
+	OldestVersion = 2
+	NewestVersion = 2
 )
 
 const (
-	// MaxRails is the most NICs in one device.
-	MaxRails = 8
-	// GroupMax is the most buffers in one receive.
-	GroupMax = 8
-	// MaxMessage is the largest message, in bytes.
-	MaxMessage = 1 << 40
-	// MaxRequests is the most sends, or receive buffers, pending on one connection.
-	MaxRequests = 4096
-	// MaxBacklog is the most connect requests pending on one listener.
-	MaxBacklog = 1 << 16
 	// MaxPeers is the most peers of one domain.
 	MaxPeers = 1 << 18
-	// MaxPacket is the largest packet, in bytes.
+	// MaxPacket is the largest packet, and MaxFrame the largest frame, in bytes.
 	MaxPacket = 16 << 10
-	// MaxEager is the largest message that fits in a frame.
-	MaxEager = MaxPacket - headerSize - messageHeaderSize
+	MaxFrame  = MaxPacket - HeaderSize
 
 	// window is how many packets may be unacknowledged on the way to one peer.
 	window = 64
 	// maxQueued is how many may wait behind those, beyond what pending requests
 	// account for. Only a peer that sends without ever reading gets there.
 	maxQueued = 1 << 14
-
-	// A peer may send peerCredit bytes ahead of their receives, until the
-	// domain has promised creditPool; later peers wait for offers.
-	peerCredit = 512 << 10
-	creditPool = 64 << 20
-	// Each message sent ahead costs its size and messageCost.
-	messageCost = 64
-	// maxAhead is the most messages that one connection sends ahead.
-	maxAhead = 256
 )
 
 const (
-	busyTick = 20 * time.Millisecond
-	idleTick = time.Second
+	// BusyTick is the time between ticks while a peer is waited on, and IdleTick
+	// while only housekeeping is left.
+	BusyTick = 20 * time.Millisecond
+	IdleTick = time.Second
 	// longestStep is the most that one tick counts for. More means that this
 	// process was not running, which says nothing about its peers.
 	longestStep = 250 * time.Millisecond
@@ -54,24 +36,35 @@ const (
 	// A short peer timeout shortens the first.
 	quietInterval = 500 * time.Millisecond
 	doubtInterval = 100 * time.Millisecond
+	// renewAfter is how long a path is silent before its link tries a fresh connection.
+	renewAfter = 1200 * time.Millisecond
+	// answerPatience is how long the network may refuse an answer to a peer that
+	// nothing here waits on. If it is alive, it asks again.
+	answerPatience = time.Second
+
 	// A rail is down once it has missed so many probes that another answered.
 	missesToDown = 4
 	// A rail that answers again is held back, twice as long for each recent failure.
-	firstHoldBack = 500 * time.Millisecond
-	lastHoldBack  = time.Minute
-	flapMemory    = 5 * time.Minute
+	// Heartbeats cannot show that one which lost data has been mended, and trying it
+	// costs a stall, so that starts from longer.
+	firstHoldBack     = 500 * time.Millisecond
+	firstDataHoldBack = 4 * time.Second
+	lastHoldBack      = time.Minute
+	flapMemory        = 5 * time.Minute
+	// mendingPatience is how long after the last traffic a rail that is down is still probed.
+	mendingPatience = 2 * time.Minute
 
-	// drainPatience is how long pieces in flight may make no progress before
-	// their endpoint is replaced; fencePatience is the limit when a caller waits.
-	drainPatience = 250 * time.Millisecond
-	fencePatience = 250 * time.Millisecond
-	// stallPatience is how long a transfer to a live peer may make no progress.
-	stallPatience = 600 * time.Millisecond
-	// replaceInterval keeps a failing endpoint from being replaced in a tight loop.
-	replaceInterval = 60 * time.Millisecond
+	// A rail is blamed for a packet that it has lost so often, for so long, while
+	// heartbeats got through.
+	lossesToBlame = 3
+	blameAfter    = 1500 * time.Millisecond
 
-	// slowRequest is how long a request waits on a live peer before it is logged.
-	slowRequest = time.Minute
 	// idleLinger is how long a peer without connections is remembered.
 	idleLinger = 10 * time.Second
 )
+
+// WithMargin returns when to give a peer up, so that the fence which follows
+// still ends within the timeout.
+func WithMargin(timeout time.Duration) time.Duration {
+	return timeout - min(timeout/4, 500*time.Millisecond)
+}

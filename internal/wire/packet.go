@@ -1,5 +1,7 @@
 package wire
 
+import "github.com/weft/weft/internal/transport"
+
 // A packet's first byte is its kind.
 const (
 	framesPacket   = 0xf1 // header, then frames
@@ -16,10 +18,11 @@ type header struct {
 	ack           uint32 // the first sequence number that the sender lacks
 }
 
-const headerSize = 18
+// HeaderSize is where a packet's frames begin.
+const HeaderSize = 18
 
 func (h *header) put(b []byte) {
-	_ = b[headerSize-1]
+	_ = b[HeaderSize-1]
 	b[0], b[1] = h.kind, h.version
 	order.PutUint64(b[2:], h.key)
 	order.PutUint32(b[10:], h.sequence)
@@ -27,7 +30,7 @@ func (h *header) put(b []byte) {
 }
 
 func parseHeader(b []byte) header {
-	_ = b[headerSize-1]
+	_ = b[HeaderSize-1]
 	return header{b[0], b[1], order.Uint64(b[2:]), order.Uint32(b[10:]), order.Uint32(b[14:])}
 }
 
@@ -47,17 +50,17 @@ type greeting struct {
 	echoToken           uint64 // the receiver's, if the sender knows it
 	ack                 uint32
 
-	rail      uint8
-	probe     uint32 // if not 0, the sender wants this echoed
-	fromScout bool
-	deaf      bool      // the sender has heard nothing on this rail for a while
-	echoes    [2]uint32 // the latest probes heard on this rail, by the port that sent them
+	rail     uint8
+	probe    uint32 // if not 0, the sender wants this echoed
+	echo     uint32 // the latest probe heard on this rail
+	activity uint32 // see [Node.Activity]
+	deaf     bool   // the sender has heard nothing on this rail for a while
+	losing   bool   // a packet of the sender's keeps getting lost
 
-	process, credit     uint32
-	maxPacket, maxPiece uint32
-	host                []byte
-	railCount           int
-	rails               [MaxRails]struct {
+	process, maxPacket uint32
+	host               []byte
+	railCount          int
+	rails              [transport.MaxRails]struct {
 		address []byte
 		speed   uint32
 	}
@@ -68,11 +71,10 @@ func (g *greeting) append(b []byte) []byte {
 	for _, field := range [...]uint64{g.toSecret, g.incarnation, g.secret, g.token, g.echoToken} {
 		b = order.AppendUint64(b, field)
 	}
-	for _, field := range [...]uint32{g.serial, g.ack, g.probe, g.echoes[0], g.echoes[1],
-		g.process, g.credit, g.maxPacket, g.maxPiece} {
+	for _, field := range [...]uint32{g.serial, g.ack, g.probe, g.echo, g.activity, g.process, g.maxPacket} {
 		b = order.AppendUint32(b, field)
 	}
-	b = append(b, g.rail, flag(g.fromScout), flag(g.deaf), byte(len(g.host)))
+	b = append(b, g.rail, Flag(g.deaf), Flag(g.losing), byte(len(g.host)))
 	b = append(append(b, g.host...), byte(g.railCount))
 	for _, rail := range g.rails[:g.railCount] {
 		b = append(append(b, byte(len(rail.address))), rail.address...)
@@ -81,28 +83,23 @@ func (g *greeting) append(b []byte) []byte {
 	return b
 }
 
-// The least that a peer may state as its largest packet and piece.
-const (
-	leastPacket = 512
-	leastPiece  = 1024
-)
+// leastPacket is the least that a peer may state as its largest packet.
+const leastPacket = 512
 
 // parse fills g with slices of the packet.
 func (g *greeting) parse(packet []byte) bool {
-	r := reader{rest: packet[1:]}
-	g.oldest, g.newest = r.uint8(), r.uint8()
+	r := Reader{rest: packet[1:]}
+	g.oldest, g.newest = r.Uint8(), r.Uint8()
 	for _, field := range [...]*uint64{&g.toSecret, &g.incarnation, &g.secret, &g.token, &g.echoToken} {
-		*field = r.uint64()
+		*field = r.Uint64()
 	}
-	for _, field := range [...]*uint32{&g.serial, &g.ack, &g.probe, &g.echoes[0], &g.echoes[1],
-		&g.process, &g.credit, &g.maxPacket, &g.maxPiece} {
-		*field = r.uint32()
+	for _, field := range [...]*uint32{&g.serial, &g.ack, &g.probe, &g.echo, &g.activity, &g.process, &g.maxPacket} {
+		*field = r.Uint32()
 	}
-	g.rail, g.fromScout, g.deaf, g.host = r.uint8(), r.uint8() != 0, r.uint8() != 0, r.text()
+	g.rail, g.deaf, g.losing, g.host = r.Uint8(), r.Uint8() != 0, r.Uint8() != 0, r.Bytes()
 	g.railCount = r.railCount()
 	for i := range g.railCount {
-		g.rails[i].address, g.rails[i].speed = r.text(), r.uint32()
+		g.rails[i].address, g.rails[i].speed = r.Bytes(), r.Uint32()
 	}
-	return !r.bad && int(g.rail) < g.railCount && g.token != 0 &&
-		g.maxPacket >= leastPacket && g.maxPiece >= leastPiece
+	return !r.bad && int(g.rail) < g.railCount && g.token != 0 && g.maxPacket >= leastPacket
 }

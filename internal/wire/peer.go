@@ -4,51 +4,71 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/weft/weft/internal/transport"
 )
 
-// Peer is what a node shares with one other node. It is known by that node's
-// incarnation, never by an address, so a new process is always a new peer.
+// Peer is what a node shares with one other node: a stream of frames in each
+// direction (stream.go), and a path on each rail that heartbeats watch
+// (liveness.go, path.go). It is known by that node's incarnation, never by an
+// address, so a new process is always a new peer.
 type Peer struct {
 	node    *Node
-	carrier Carrier
-	name    string // for people: host, process and address
-	host    string
-	process uint32
+	session Session
+	stream
+	dirty, active bool // on the node's lists
+	established   bool // it has shown that it knows our token
+	version       uint8
+	gone          *Error // why it was dropped
+	maxPacket     int
+	paths         []*path // of the rails that both ends have
+	liveness
 
-	incarnation, secret uint64
-	// Each end picks a token, and every packet carries a key made of both. The
-	// peer is established once it has shown that it knows ours.
+	// Each end picks a token, and every packet carries a key made of both.
 	token, theirToken   uint64
 	inKey, outKey       uint64
 	serial, theirSerial uint32
-	established         bool
-	version             uint8
-	gone                *Error // why the peer was dropped
 
-	maxPacket int
-	maxPiece  uint32
-	speeds    []uint32
-	paths     []path // of the rails that both ends have
-	stream
-	liveness
-	round round
+	incarnation, secret uint64
+	name                string // for people: host, process and address
+	host                string
+	process             uint32
 
-	outbound, inbound connTable
-	doomed            []doomedConn
-	pending           int // requests and dials that wait on the peer
-	exposed           int // messages whose memory the fabric may touch
-
-	credit         int // left to send ahead
-	granted, spent int // the peer's credit here
-
-	dirty, active, acking bool // on the node's lists
-	blockedTicks          int
-	queuedIdle            bool
-	restingSince          time.Duration
+	blockedTicks int
+	queuedIdle   bool
+	restingSince time.Duration
 }
 
-// longMessage takes several times longer to post than a packet, where posting copies.
-const longMessage = 128 << 10
+// Session is what the layer above keeps for one peer.
+type Session interface {
+	// Deliver reads one frame, acts on it, and tells whether it was legal.
+	Deliver(kind uint8, from *Reader) bool
+	// Flush posts what is due, and tells whether the network pushed back.
+	Flush() (blocked bool)
+	// Handed reports that packets have gone to the network, after [Peer.Hurry].
+	Handed()
+	Tick(step time.Duration)
+	Need() Need
+	// Requests returns how many requests and dials wait on the peer.
+	Requests() int
+	// End reports that the peer has been dropped. If it has come back as
+	// successor, it never saw the latest frames.
+	End(err *Error, successor Session)
+}
+
+// Need is how much a session depends on its peer. Each includes those before it.
+type Need uint8
+
+const (
+	// Nothing lets the peer be forgotten.
+	Nothing Need = iota
+	// Connected means that there are connections, all idle.
+	Connected
+	// Waiting means that something fails if the peer has died.
+	Waiting
+	// Moving means that an answer is due within a round trip.
+	Moving
+)
 
 // eagerRetryTicks is for how many ticks a send that the network refuses is
 // tried again in every turn. After that it is tried once in each tick, so that
@@ -59,46 +79,43 @@ func (n *Node) newPeer(incarnation, secret uint64) *Peer {
 	n.lastSerial++
 	p := &Peer{
 		node: n, incarnation: incarnation, secret: secret,
-		token: n.config.Random() | 1, serial: n.lastSerial,
-		maxPacket: leastPacket,
-		granted:   min(peerCredit, n.creditLeft),
-		// Peers start as if both had paused, so that the first resume brings the addresses.
-		round: round{paused: true, peerPaused: true},
+		token: n.config.Random() | 1, serial: n.lastSerial, maxPacket: leastPacket,
 	}
-	n.creditLeft -= p.granted
-	p.carrier = n.config.NewCarrier(p)
+	p.session = n.config.NewSession(p)
 	n.peers[incarnation] = p
-	p.activate()
+	p.Activate()
 	return p
 }
 
 func (p *Peer) identify(host string, process uint32) {
 	p.host, p.process = host, process
-	p.name = fmt.Sprintf("%s (process %d, %s)", host, process,
-		p.node.network.FormatAddress(p.paths[0].routes[FramePort].Address))
+	p.name = fmt.Sprintf("%s (process %d, %s)", host, process, p.address())
 }
 
-// addPath adds the path on the next rail, if this node has one.
-func (p *Peer) addPath(address string) {
-	if len(p.paths) < len(p.node.rails) {
-		if admit := p.node.config.Admit; admit != nil {
-			admit(len(p.paths), address)
-		}
-		p.paths = append(p.paths, path{routes: [3]Route{FramePort: {Address: address}, ScoutPort: {Address: address}}})
-	}
-}
+func (p *Peer) address() string { return p.node.config.Transport.FormatAddress(p.paths[0].address) }
 
-func (p *Peer) connections() int { return p.outbound.len() + p.inbound.len() }
+// Session returns what NewSession made for the peer.
+func (p *Peer) Session() Session { return p.session }
 
-func (p *Peer) markDirty() {
+// Name returns the peer's host, process and address.
+func (p *Peer) Name() string { return p.name }
+
+// Established tells whether the peer has answered, so that its rails are known.
+func (p *Peer) Established() bool { return p.established }
+
+// Gone tells whether the peer has been dropped.
+func (p *Peer) Gone() bool { return p.gone != nil }
+
+// Wake has the session flushed at the end of this turn.
+func (p *Peer) Wake() {
 	if !p.dirty {
 		p.dirty = true
 		p.node.dirty = append(p.node.dirty, p)
 	}
 }
 
-// activate starts the peer's timers.
-func (p *Peer) activate() {
+// Activate starts the peer's timers. They stop once nothing waits on it.
+func (p *Peer) Activate() {
 	if !p.active {
 		p.active = true
 		p.lastAnswer = p.node.now
@@ -107,41 +124,40 @@ func (p *Peer) activate() {
 }
 
 // waiting tells whether anything here depends on the peer being alive.
-func (p *Peer) waiting() bool {
-	return p.pending > 0 || p.packets.Len() > 0 || p.established && p.round.paused || p.carrierBusy()
-}
+func (p *Peer) waiting() bool { return p.packets.Len() > 0 || p.session.Need() >= Waiting }
 
 func (p *Peer) needsTicks() bool {
 	if p.gone != nil {
-		return len(p.round.draining) > 0 || p.carrierBusy()
+		return p.session.Need() >= Waiting
 	}
-	return p.waiting() || p.owesAck > 0 || p.owesGreetings || p.dirty
+	return p.waiting() || p.owesAck() || p.owesGreetings || p.dirty || p.mending()
 }
 
 // rest follows the last tick that a peer needed.
 func (p *Peer) rest() {
 	if p.gone != nil {
-		p.forgetRoutes()
+		p.closeLinks()
 		return
 	}
-	p.restingSince, p.blockedTicks = p.node.uptime, 0
-	if p.connections() == 0 {
+	p.restingSince, p.blockedTicks = p.node.wall, 0
+	if p.session.Need() == Nothing {
 		p.queueIdle()
+	}
+}
+
+func (p *Peer) closeLinks() {
+	for _, path := range p.paths {
+		if path.link != nil {
+			path.link.Close()
+			path.link = nil
+		}
 	}
 }
 
 func (p *Peer) queueIdle() {
 	if !p.queuedIdle {
 		p.queuedIdle = true
-		p.node.idle.Push(idlePeer{p, p.node.uptime})
-	}
-}
-
-func (p *Peer) forgetRoutes() {
-	for rail := range p.paths {
-		for port := range p.paths[rail].routes {
-			p.node.network.Forget(rail, Port(port), &p.paths[rail].routes[port])
-		}
+		p.node.idle.Push(idlePeer{p, p.node.wall})
 	}
 }
 
@@ -150,39 +166,24 @@ func (p *Peer) tick(step time.Duration) {
 		p.watch()
 	}
 	if p.gone == nil {
-		p.watchTransfers(step)
-		p.logSlowRequests()
 		p.tickStream()
 	}
-	p.tickRound()
+	p.session.Tick(step)
 }
 
 // flush sends what is due, and tells whether the network pushed back.
 func (p *Peer) flush() (blocked bool) {
-	if len(p.doomed) > 0 {
-		p.failDoomed()
-	}
-	if p.round.paused || len(p.round.draining) > 0 {
-		p.advanceRound()
-	}
+	blocked = p.session.Flush()
 	if p.gone != nil {
 		return false
 	}
-	// Offers go ahead of long pieces, so that the peer can start its own before it
-	// turns to copying these. A refusal is met again below.
-	if p.hurry && p.exposed > 0 {
-		if oldest, _ := p.carrier.Oldest(); oldest != nil && oldest.Length >= longMessage {
-			p.sendPackets()
-		}
-	}
-	blocked = p.carrier.Pump()
 	// A greeting that a dead rail refuses waits for the next tick.
 	if p.greetNow {
 		p.sendGreetings()
 		p.greetNow = p.owesGreetings && !p.established
 		blocked = blocked || p.greetNow
 	}
-	if p.established && p.sendPackets() {
+	if p.SendFrames() {
 		blocked = true
 	}
 	if !blocked {
@@ -192,52 +193,52 @@ func (p *Peer) flush() (blocked bool) {
 	return blocked
 }
 
-func (p *Peer) failDoomed() {
-	doomed := p.doomed
-	p.doomed = nil
-	for _, d := range doomed {
-		d.conn.abort(d.err)
-	}
-}
-
-// drop ends the relation with a peer, and fails its connections. The peer
-// itself lasts until their pieces are out of the way.
-func (p *Peer) drop(err *Error) {
+// drop ends the relation with a peer. The peer itself lasts until its session's
+// pieces are out of the way.
+func (p *Peer) drop(err *Error, successor Session) {
 	n := p.node
+	p.forget()
 	p.gone = err
-	delete(n.peers, p.incarnation)
-	delete(n.byKey, p.inKey)
 	if n.lastHeard == p {
 		n.lastHeard = nil
 	}
-	n.creditLeft += p.granted
-	for _, c := range append(p.outbound.sorted(), p.inbound.sorted()...) {
-		c.fail(err, false)
-	}
+	p.session.End(err, successor)
 	p.discardStream()
-	p.activate()
+	p.Activate()
 }
 
-func (p *Peer) failure(kind Kind, cause string) *Error {
+// forget takes the peer out of the node's tables, unless a successor has its place.
+func (p *Peer) forget() {
+	if n := p.node; n.peers[p.incarnation] == p {
+		delete(n.peers, p.incarnation)
+	}
+	delete(p.node.byKey, p.inKey)
+}
+
+// Failure returns an error that names the peer.
+func (p *Peer) Failure(kind Kind, cause string) *Error {
 	return &Error{Kind: kind, Peer: p.name, Cause: cause}
 }
 
-func (p *Peer) logInfo(format string, args ...any) { p.log(slog.LevelInfo, format, args...) }
+// Log logs an event under the peer's name.
+func (p *Peer) Log(level slog.Level, text string) { p.node.config.Log(level, "peer "+p.name+": "+text) }
 
-func (p *Peer) log(level slog.Level, format string, args ...any) {
-	p.node.observer.Log(level, "peer "+p.name+": "+fmt.Sprintf(format, args...))
+// Status describes a peer to an operator.
+type Status struct {
+	Host        string
+	Process     uint32
+	Address     string
+	Incarnation uint64
+	Silent      time.Duration // while something waits on it
+	Down        transport.RailSet
+	Gone        bool
 }
 
-// report logs an error, the first time that it fails anything. A peer that closes
-// has done so on purpose, so only a caller that is still waiting has cause to warn.
-func (n *Node) report(err *Error) {
-	if err.reported || err.Kind == Closed || err.Kind == Stopped {
-		return
+// Status describes the peer.
+func (p *Peer) Status() Status {
+	status := Status{Host: p.host, Process: p.process, Incarnation: p.incarnation, Address: p.address(), Down: p.down, Gone: p.gone != nil}
+	if p.gone == nil && p.waiting() {
+		status.Silent = p.node.now - p.lastAnswer
 	}
-	err.reported = true
-	level := slog.LevelWarn
-	if err.Kind == PeerClosed {
-		level = slog.LevelInfo
-	}
-	n.observer.Log(level, err.Error())
+	return status
 }

@@ -15,18 +15,38 @@ type stream struct {
 	acked    uint32
 	sent     int    // how many of packets are on their way
 	handed   uint32 // the first number that was never handed to the network
-	hurry    bool   // the last packet does not wait for the next tick
-	held     queue.Deque[heldRequest]
-	lastData uint32 // one past the latest packet with a message in it
+	hurry    bool   // the last packet does not wait for more frames
+	awaited  bool   // the session wants to hear when packets are handed over
+	lastData uint32 // one past the latest packet that is worth lingering for
 
 	expected uint32   // the next number to deliver
+	told     uint32   // expected, as last sent in a header
+	implied  uint32   // the same, or as far as a piece has vouched since
+	ackNow   bool     // an acknowledgement goes in the next flush
 	early    [][]byte // whole packets
 	parts    []byte   // of a frame that is larger than a packet
-	owesAck  int      // packets received since the last acknowledgement
 
+	// What was waiting for a ride at the last tick, and goes alone if it still is at the next.
+	lazyPacket, lazyAck mark
+
+	headSince  time.Duration // when the oldest packet became that
+	headLosses int           // how often heartbeats have shown it to be lost
 	wasBlocked bool
 	leftAt     time.Duration // when goodbye was said
 	goodbye    bool
+}
+
+// mark remembers a sequence number from one tick to the next.
+type mark struct {
+	set    bool
+	number uint32
+}
+
+// lasts tells whether something is due that was already so, with this number, at the last call.
+func (m *mark) lasts(due bool, number uint32) bool {
+	was := *m
+	*m = mark{due, number}
+	return due && was == *m
 }
 
 type packet struct {
@@ -36,19 +56,18 @@ type packet struct {
 	probe uint32 // the latest probe when it was sent
 }
 
-// heldRequest is finished, but for a frame that is not yet with the network.
-type heldRequest struct {
-	conn     *Conn
-	token    uint32
-	sequence uint32
-}
-
-type urgency bool
+// Urgency says when a frame leaves.
+type Urgency bool
 
 const (
-	urgent urgency = true
-	lazy   urgency = false // rides with the next urgent frame, or goes at the next tick
+	// Urgent frames leave at the end of the turn.
+	Urgent Urgency = true
+	// Lazy frames ride with the next urgent one, or leave within two ticks.
+	Lazy Urgency = false
 )
+
+// goodbyeFrame is the one kind of frame that is not a session's.
+const goodbyeFrame = 0
 
 const (
 	firstPacketRoom = 512
@@ -57,36 +76,39 @@ const (
 	goodbyePatience = 300 * time.Millisecond
 )
 
-// reserve returns the packet that takes the next frame, with room to append
-// size bytes. Pass the result to commit.
-func (p *Peer) reserve(size int) []byte {
-	pools := &p.node.pools
-	if count := p.packets.Len(); count > 0 && !before(p.acked+uint32(count-1), p.handed) {
+// Reserve returns the packet that takes the next frame, with room to append
+// size bytes, at most MaxFrame. Pass the result to Commit.
+func (p *Peer) Reserve(size int) []byte {
+	pool, count := &p.node.bytes, p.packets.Len()
+	if count == 0 {
+		p.headSince = p.node.now
+	} else if !before(p.acked+uint32(count-1), p.handed) {
 		last := p.packets.At(count - 1)
-		need := len(last.bytes) + size
-		if need <= p.maxPacket && !last.ends {
+		if need := len(last.bytes) + size; need <= p.maxPacket && !last.ends {
 			if need > cap(last.bytes) {
-				grown := append(pools.newBytes(need), last.bytes...)
-				pools.freeBytes(last.bytes)
+				grown := append(pool.Get(need), last.bytes...)
+				pool.Put(last.bytes)
 				last.bytes = grown
 			}
 			return last.bytes
 		}
 	}
-	bytes := pools.newBytes(max(headerSize+size, firstPacketRoom))[:headerSize]
+	bytes := pool.Get(max(HeaderSize+size, firstPacketRoom))[:HeaderSize]
 	p.packets.Push(packet{bytes: bytes, kind: framesPacket})
 	return bytes
 }
 
-func (p *Peer) commit(bytes []byte, urgency urgency) {
+// Commit adds the frame that has been appended to what Reserve returned. Its
+// first byte, its kind, must not be 0.
+func (p *Peer) Commit(bytes []byte, urgency Urgency) {
 	last := p.packets.At(p.packets.Len() - 1)
 	if last.bytes = bytes; len(bytes) > p.maxPacket {
 		p.split(last)
 	}
 	p.hurry = p.hurry || bool(urgency)
-	p.activate()
+	p.Activate()
 	if p.hurry || p.packets.Len()-p.sent > 1 {
-		p.markDirty()
+		p.Wake()
 	}
 }
 
@@ -96,35 +118,40 @@ func (p *Peer) split(last *packet) {
 	last.bytes, last.kind = last.bytes[:p.maxPacket], partPacket
 	for len(rest) > 0 {
 		size, kind := len(rest), uint8(framesPacket)
-		if room := p.maxPacket - headerSize; size > room {
+		if room := p.maxPacket - HeaderSize; size > room {
 			size, kind = room, partPacket
 		}
-		bytes := p.node.pools.newBytes(headerSize + size)[:headerSize]
+		bytes := p.node.bytes.Get(HeaderSize + size)[:HeaderSize]
 		p.packets.Push(packet{bytes: append(bytes, rest[:size]...), kind: kind, ends: true})
 		rest = rest[size:]
 	}
 }
 
-func (p *Peer) nextSequence() uint32 { return p.acked + uint32(p.packets.Len()) }
+// Position returns the place in the stream just behind the latest frame.
+func (p *Peer) Position() uint32 { return p.acked + uint32(p.packets.Len()) }
 
-// hold finishes a request once all frames so far are with the network.
-func (p *Peer) hold(c *Conn, token uint32) {
-	if p.handed == p.nextSequence() {
-		c.finish(token, nil)
-		return
-	}
-	c.held++
-	p.held.Push(heldRequest{c, token, p.nextSequence() - 1})
-	p.hurry = true
-	p.markDirty()
+// Handed tells whether all frames up to a position are with the network.
+func (p *Peer) Handed(position uint32) bool { return !before(p.handed, position) }
+
+// Hurry makes every frame so far urgent, and has the session told when they leave.
+func (p *Peer) Hurry() {
+	p.hurry, p.awaited = true, true
+	p.Wake()
 }
 
-// sendPackets tells whether the network pushed back.
-func (p *Peer) sendPackets() (blocked bool) {
+// Linger marks the frames so far as ones that a stop should wait for, because a
+// caller has been told that its message is on its way.
+func (p *Peer) Linger() { p.lastData = p.Position() }
+
+// SendFrames sends the packets that are due, and tells whether the network pushed back.
+func (p *Peer) SendFrames() (blocked bool) {
+	if !p.established {
+		return false
+	}
 	// Frames that wait for a ride may as well go with an acknowledgement.
-	p.hurry = p.hurry || p.owesAck >= ackEvery
+	p.hurry = p.hurry || p.ackDue()
 	due := p.packets.Len()
-	if !p.hurry && due > 0 && !before(p.nextSequence()-1, p.handed) {
+	if !p.hurry && due > 0 && !p.Handed(p.Position()) {
 		due--
 	}
 	for p.sent < min(due, window) {
@@ -140,21 +167,23 @@ func (p *Peer) sendPackets() (blocked bool) {
 			p.node.Counters.Resent++
 		}
 	}
-	p.hurry = p.hurry && p.handed != p.nextSequence()
-	for p.held.Len() > 0 && before(p.held.At(0).sequence, p.handed) {
-		done := p.held.Pop()
-		done.conn.held--
-		done.conn.finish(done.token, nil)
+	p.hurry = p.hurry && p.handed != p.Position()
+	if p.awaited {
+		p.awaited = p.hurry
+		p.session.Handed()
 	}
-	if !blocked && p.owesAck >= ackEvery {
+	if !blocked && p.ackDue() {
 		blocked = !p.sendAck()
 	}
 	return blocked
 }
 
+func (p *Peer) owesAck() bool { return p.ackNow || p.told != p.expected }
+func (p *Peer) ackDue() bool  { return p.ackNow || p.expected-p.implied >= ackEvery }
+
 func (p *Peer) sendAck() bool {
 	n := p.node
-	n.scratch = append(n.scratch[:0], make([]byte, headerSize)...)
+	n.scratch = append(n.scratch[:0], make([]byte, HeaderSize)...)
 	return p.transmit(ackPacket, 0, n.scratch)
 }
 
@@ -163,10 +192,10 @@ func (p *Peer) sendAck() bool {
 func (p *Peer) transmit(kind uint8, sequence uint32, bytes []byte) bool {
 	h := header{kind, p.version, p.outKey, sequence, p.expected}
 	h.put(bytes)
-	if !p.sendOn(p.rail, p.paths[p.rail].port, bytes) {
+	if !p.paths[p.rail].send(bytes) {
 		return false
 	}
-	p.owesAck = 0
+	p.told, p.implied, p.ackNow = p.expected, p.expected, false
 	return true
 }
 
@@ -174,44 +203,54 @@ func (p *Peer) tickStream() {
 	if p.wasBlocked {
 		p.blockedTicks++
 	}
-	if p.owesAck > 0 {
-		p.owesAck = ackEvery
-	}
-	p.hurry = p.handed != p.nextSequence()
+	p.ackNow = p.lazyAck.lasts(p.owesAck(), p.implied) || p.ackNow
+	p.hurry = p.lazyPacket.lasts(p.handed != p.Position(), p.handed) || p.hurry
 	p.greetNow = p.owesGreetings
-	if p.hurry || p.owesAck > 0 || p.wasBlocked || p.greetNow {
-		p.markDirty()
+	if p.hurry || p.ackNow || p.wasBlocked || p.greetNow {
+		p.Wake()
 	}
 }
 
 // resend sends every unacknowledged packet again.
 func (p *Peer) resend() {
 	p.sent, p.blockedTicks = 0, 0
-	p.markDirty()
+	p.Wake()
 }
 
-func (p *Peer) acknowledge(ack uint32) {
-	if !before(p.acked, ack) || before(p.handed, ack) {
+// Acknowledge notes that the peer has all frames up to a position. A piece that
+// lands shows that of its offer, with no packet.
+func (p *Peer) Acknowledge(position uint32) {
+	if position-p.acked-1 >= p.handed-p.acked || p.gone != nil {
 		return
 	}
-	for ; p.acked != ack; p.acked++ {
-		p.node.pools.freeBytes(p.packets.Pop().bytes)
+	for ; p.acked != position; p.acked++ {
+		p.node.bytes.Put(p.packets.Pop().bytes)
 		p.sent = max(p.sent-1, 0)
 	}
-	p.lastAnswer = p.node.now
+	p.lastAnswer, p.headSince, p.headLosses = p.node.now, p.node.now, 0
 	if p.sent < p.packets.Len() && (p.hurry || p.packets.Len()-p.sent > 1) {
 		p.blockedTicks = 0
-		p.markDirty()
+		p.Wake()
+	}
+}
+
+// Delivered returns the position of the peer's stream behind the frame that is being delivered.
+func (p *Peer) Delivered() uint32 { return p.expected }
+
+// Imply notes that a piece is on its way which will acknowledge the peer's stream up to a position.
+func (p *Peer) Imply(position uint32) {
+	if position-p.implied <= p.expected-p.implied {
+		p.implied = position
 	}
 }
 
 func (p *Peer) sayGoodbye() {
 	if !p.established {
-		p.drop(p.failure(Stopped, "was never reached"))
+		p.drop(p.Failure(Stopped, "was never reached"), nil)
 		return
 	}
 	p.goodbye, p.leftAt = true, p.node.now
-	p.commit(append(p.reserve(1), byte(goodbyeFrame)), urgent)
+	p.Commit(append(p.Reserve(1), goodbyeFrame), Urgent)
 }
 
 func (p *Peer) undelivered() bool { return p.lastData-p.acked-1 < uint32(p.packets.Len()) }
@@ -222,7 +261,7 @@ func (p *Peer) owedDelivery() bool {
 
 func (p *Peer) discardStream() {
 	for p.packets.Len() > 0 {
-		p.node.pools.freeBytes(p.packets.Pop().bytes)
+		p.node.bytes.Put(p.packets.Pop().bytes)
 	}
 	p.early, p.sent = nil, 0
 }

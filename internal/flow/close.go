@@ -1,0 +1,232 @@
+package flow
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// A connection that fails gives its memory back only when no piece can touch it.
+// That is the fence. With a live peer it disturbs no other connection: the sender
+// stops, reports how many pieces it wrote for each buffer, and waits for its own to
+// end; the receiver waits until that many have landed. Only if that takes too long
+// are the ports replaced, which ends the pieces by force.
+
+const (
+	// fencePatience is how long a fence waits for a peer that does not answer, and
+	// longFencePatience for one that does.
+	fencePatience     = 250 * time.Millisecond
+	longFencePatience = time.Second
+	longestReason     = 200
+)
+
+// Abort fails the connection at both ends, and drops what has arrived early.
+// Its requests end once nothing can touch their memory.
+func (c *Conn) Abort(kind wire.Kind, cause string) {
+	c.abort(c.session.peer.Failure(kind, cause))
+	for c.heard.first != nil {
+		c.complete(c.heard.first, nil)
+	}
+}
+
+func (c *Conn) abort(err *wire.Error) {
+	if c.err != nil {
+		return
+	}
+	cause := err.Cause
+	if err.Kind == wire.Closed || err.Kind == wire.Stopped {
+		cause = "closed the connection"
+		if c.pending > 0 {
+			cause = "aborted the connection"
+		}
+	}
+	c.sendClose(err.Kind, cause)
+	c.fail(err)
+}
+
+func (c *Conn) sendClose(failure wire.Kind, cause string) {
+	s, kind := c.session, uint8(receiverCloseFrame)
+	if c.outbound {
+		kind = senderCloseFrame
+		for m := s.sends.first; m != nil && c.exposed > 0; m = m.newer {
+			if m.conn == c && m.pieces > 0 && !m.whole {
+				c.sendReport(m)
+				s.peer.Linger()
+			}
+		}
+	}
+	cause = cause[:min(len(cause), longestReason)]
+	s.peer.Commit(wire.AppendText(append(c.frame(kind, 2+len(cause)), byte(failure)), cause), wire.Urgent)
+}
+
+// readClose reads the rest of a close frame as this end's error.
+func (s *session) readClose(r *wire.Reader) *wire.Error {
+	switch kind, cause := wire.Kind(r.Uint8()), r.Text(); kind {
+	case wire.Refused, wire.Truncated, wire.Incompatible, wire.PeerLost:
+		return s.peer.Failure(kind, cause)
+	default:
+		return s.peer.Failure(wire.PeerClosed, cause)
+	}
+}
+
+func (s *session) onSenderClose(r *wire.Reader) bool {
+	if c, err := s.inbound.get(r.Uint32()), s.readClose(r); c != nil {
+		if c.senderClosed = true; c.err == nil {
+			c.fail(err)
+		}
+		s.peer.Wake()
+	}
+	return true
+}
+
+func (s *session) onReceiverClose(r *wire.Reader) bool {
+	if c, err := s.outbound.get(r.Uint32()), s.readClose(r); c != nil {
+		if c.state == open {
+			c.sendClose(wire.Closed, "") // the receiver's fence waits for this
+		}
+		c.fail(err)
+	}
+	return true
+}
+
+// fail takes the connection out of use.
+func (c *Conn) fail(err *wire.Error) {
+	h, s := c.hub, c.session
+	switch c.state {
+	case dialing:
+		s.requests--
+		h.node.Report(err)
+	case knocking:
+		h.listeners[c.listener].withdraw(c)
+	}
+	c.err, c.state, c.failedAt = err, draining, h.node.Now()
+	s.peer.Activate() // so that it comes to rest, and is forgotten in time
+	c.changed()       // the cause is known before any request fails
+	if h.traits.Tagged {
+		s.emptyUnposted(c)
+	}
+	if c.outbound {
+		s.outbound.remove(c)
+		c.gather(&s.sends)
+		c.gather(&s.leaving)
+	}
+	for early := c.heard.first; early != nil; early = early.newer {
+		if early.payload != nil {
+			s.refund(early.length) // it can still be received, but no longer at the peer's expense
+		}
+	}
+	if c.drained() {
+		c.end()
+		return
+	}
+	h.Counters.Fences++
+	s.draining = append(s.draining, c)
+	s.peer.Wake()
+}
+
+// gather takes the connection's sends out of a list that its session keeps.
+func (c *Conn) gather(from *list) {
+	for m := from.first; m != nil; {
+		next := m.newer
+		if m.conn == c {
+			c.match(m)
+		}
+		m = next
+	}
+}
+
+// drained tells whether no piece can touch a failed connection's memory.
+func (c *Conn) drained() bool {
+	switch s := c.session; {
+	case c.inFlight > 0:
+		return false
+	case !c.writable():
+		return true
+	case c.senderClosed && c.allLanded():
+		return true
+	default:
+		return s.unsettledInbound() == 0
+	}
+}
+
+// writable tells whether the peer can write to the connection's memory unbidden.
+func (c *Conn) writable() bool { return !c.outbound && c.exposed > 0 && !c.hub.traits.Tagged }
+
+func (c *Conn) allLanded() bool {
+	for m := c.matched.first; m != nil; m = m.newer {
+		if m.pieces != m.report.pieces {
+			return false
+		}
+	}
+	return true
+}
+
+// end ends what is left of the requests. A message that either end had finished
+// counts for both. Those that came ahead stay, for later receives.
+func (c *Conn) end() {
+	for c.matched.first != nil {
+		switch m := c.matched.first; {
+		case m.whole:
+			c.complete(m, nil)
+		case m.vouched():
+			c.pass(m)
+		default:
+			c.complete(m, c.err)
+		}
+	}
+	for c.posted.first != nil {
+		c.complete(c.posted.first, c.err)
+	}
+	for c.outbound && c.heard.first != nil {
+		c.complete(c.heard.first, nil)
+	}
+	if !c.outbound {
+		c.session.inbound.remove(c)
+	}
+	c.state = ended
+	c.changed()
+}
+
+func (s *session) endDrained() {
+	s.draining = slices.DeleteFunc(s.draining, func(c *Conn) bool {
+		if c.drained() {
+			c.end()
+		}
+		return c.state == ended
+	})
+}
+
+// watchDraining replaces the ports that keep a fence waiting.
+func (s *session) watchDraining() {
+	patience := fencePatience
+	if s.peer.Answering() {
+		patience = longFencePatience
+	} else if s.peer.Gone() && !s.round.orderlyEnd {
+		patience = 0
+	}
+	for _, c := range s.draining {
+		if s.hub.node.Now()-c.failedAt < patience || c.drained() {
+			continue
+		}
+		for rail := range s.lanes {
+			if c.writable() && !s.inboundSettled(rail) || s.carries(rail, func(p *piece) bool { return p.message.conn == c }) {
+				s.breakRail(rail)
+			}
+		}
+	}
+	if len(s.draining) > 0 {
+		s.peer.Wake()
+	}
+}
+
+// carries tells whether a chosen piece of some message is posted on a rail.
+func (s *session) carries(rail int, chosen func(*piece) bool) bool {
+	ops := &s.hub.rails[rail].ops
+	for op := range ops.Limit() {
+		if p := ops.Get(op); p.session == s && p.kind != readPiece && p.message != nil && chosen(&p) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,147 @@
+package flow
+
+import (
+	"iter"
+	"time"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+type connState uint8
+
+const (
+	dialing  connState = iota // the sending end waits for accept
+	knocking                  // the receiving end waits in a listener's backlog
+	open
+	draining // it has failed, and pieces may still touch its memory
+	ended
+)
+
+// Conn is one end of a one-way connection. The end that dialled sends.
+//
+// Messages with one tag meet the receives with that tag in order. Under NCCL the
+// receiver offers each buffer as it is posted, and the sender does the matching. On a
+// connection that announces, the sender tells of each message and the receiver
+// matches, so that a receive can take any tag, see a length first, or be cancelled.
+type Conn struct {
+	// Changed, if set, is called when the connection has opened, failed or gone
+	// quiet. It must not call back into the hub.
+	Changed func()
+
+	hub       *Hub
+	session   *session
+	err       *wire.Error
+	id        uint32 // by which requests name it
+	number    uint32 // by which frames do
+	state     connState
+	outbound  bool
+	announces bool
+	hungry    bool // small messages wait for offers, which therefore cannot wait for a ride
+	steady    bool // the latest message came as one piece
+
+	posted  tagged // this end's sends or buffers that wait for the peer's
+	heard   tagged // the peer's offers or messages that wait for this end's
+	matched list   // buffers that are being filled; after a failure, sends too
+
+	offers   uint32 // how many there have been
+	lastID   uint32
+	pending  int // sends or receive buffers
+	waiting  int // sends that wait for their offers
+	exposed  int
+	inFlight int // pieces
+	flushes  int
+
+	listener     uint32
+	failedAt     time.Duration
+	senderClosed bool // so it has reported all that it wrote
+}
+
+// ID returns the number by which requests name the connection.
+func (c *Conn) ID() uint32 { return c.id }
+
+// Peer returns the other end.
+func (c *Conn) Peer() *wire.Peer { return c.session.peer }
+
+// Open tells whether the connection is established and has not failed.
+func (c *Conn) Open() bool { return c.state == open }
+
+// Quiet tells whether the connection has failed and all its requests have ended.
+func (c *Conn) Quiet() bool { return c.state == ended && c.flushes == 0 }
+
+// Err returns why the connection failed, or nil.
+func (c *Conn) Err() *wire.Error { return c.err }
+
+// Release gives up the connection's ID.
+func (c *Conn) Release() { c.hub.conns.remove(c.id) }
+
+// Conns yields the connections that have an ID.
+func (h *Hub) Conns() iter.Seq[*Conn] { return h.conns.all() }
+
+func (c *Conn) changed() {
+	if c.Changed != nil {
+		c.Changed()
+	}
+}
+
+// unlist takes a record out of whichever list holds it.
+func (c *Conn) unlist(m *message) {
+	switch s := c.session; m.place {
+	case posted:
+		if c.posted.remove(m); c.outbound && m.request != nil {
+			c.waiting--
+		}
+	case heard:
+		if c.heard.remove(m); c.outbound {
+			c.hub.offers--
+		}
+	case matched:
+		c.matched.remove(m)
+	case moving:
+		if s.next == m {
+			s.next = m.newer
+		}
+		s.sends.remove(m)
+	case leaving:
+		s.leaving.remove(m)
+	case nowhere:
+	}
+}
+
+// match moves a record to those whose message is under way.
+func (c *Conn) match(m *message) {
+	if m.place != matched {
+		c.unlist(m)
+		c.matched.push(m)
+		m.place = matched
+	}
+}
+
+// complete is the end of a record, and of its request if it was the last.
+func (c *Conn) complete(m *message, err *wire.Error) {
+	c.unlist(m)
+	c.session.unexpose(m)
+	if m.request != nil {
+		c.giveBack(m, err)
+	}
+	c.hub.free(m)
+}
+
+// giveBack returns a record's memory to its caller. The record itself may stay.
+func (c *Conn) giveBack(m *message, err *wire.Error) {
+	h, r := c.hub, m.request
+	h.await(m, false)
+	if m.region != nil {
+		m.region.unuse()
+	}
+	m.request, m.region, m.data = nil, nil, nil
+	c.pending--
+	if err != nil {
+		h.node.Report(err)
+		r.failure = err.Kind
+	}
+	if r.remaining--; r.remaining == 0 {
+		c.session.requests--
+		h.requests--
+		h.end(r, r.failure)
+	}
+}

@@ -1,0 +1,121 @@
+package flow
+
+import "github.com/weft/weft/internal/wire"
+
+// landed takes a peer's write from the transport.
+func (h *Hub) landed(rail int, data, length uint32) {
+	m := h.offered(data >> countBits)
+	if m == nil || !m.exposed || rail >= len(m.conn.session.lanes) {
+		h.Counters.Strays++
+		return
+	}
+	s := m.conn.session
+	s.lanes[rail].landed++
+	if s.landed++; !before(s.landed+h.allowance/2, s.promised) && !s.peer.Gone() {
+		s.peer.Commit(order.AppendUint32(append(s.peer.Reserve(5), roomFrame), s.promise()), wire.Urgent)
+	}
+	s.arrived(rail, m, data&maxCount, length)
+}
+
+// locate tells a transport that copies where part of a write belongs.
+func (h *Hub) locate(data uint32, offset uint64, length int) []byte {
+	m := h.offered(data >> countBits)
+	if m == nil || !m.exposed || offset > m.size || uint64(length) > m.size-offset {
+		h.Counters.Strays++
+		return nil
+	}
+	return m.bytes(m.size)[offset:][:length]
+}
+
+// arrived counts a piece that is in its buffer. count is not 0 if it was the last to leave.
+func (s *session) arrived(rail int, m *message, count, length uint32) {
+	h, c := s.hub, m.conn
+	s.lanes[rail].used = true
+	s.peer.Acknowledge(m.position)
+	h.node.Activity[rail]++
+	h.Counters.Pieces[rail].BytesReceived += uint64(length)
+	h.Counters.Pieces[rail].Received++
+	if s.open == 0 || c.err != nil {
+		s.round.stillAt = h.node.Now()
+		s.peer.Wake()
+	}
+	m.pieces, m.moved, m.total = m.pieces+1, m.moved+uint64(length), max(m.total, count)
+	if m.moved > m.size {
+		c.match(m)
+		c.Abort(wire.Violation, "wrote more than the buffer that it was offered")
+		return
+	}
+	c.checkWhole(m)
+}
+
+// checkWhole ends a receive if all its pieces are there.
+func (c *Conn) checkWhole(m *message) {
+	// After a failure, the sender may have given up its memory while the pieces were
+	// read from it. They count only if it has said that they were delivered.
+	if m.pieces != m.total || m.whole || c.err != nil && !m.vouched() {
+		c.match(m)
+		return
+	}
+	if !m.sized {
+		m.length = m.moved
+	}
+	c.steady = m.pieces == 1
+	c.pass(m)
+}
+
+// pass ends a receive whose message came in pieces, and lets the sender forget it.
+func (c *Conn) pass(m *message) {
+	if c.err == nil {
+		// A send whose length took a frame is not done until it hears this.
+		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(m.needsFrame))
+	}
+	c.hub.Counters.MessagesReceived++
+	c.finishReceive(m)
+}
+
+func (s *session) onSize(r *wire.Reader) bool {
+	m, length, pieces := s.readBuffer(r), r.Uint64(), r.Uint32()
+	if m == nil || m.conn.err != nil || r.Bad() || !m.conn.fits(m, length) {
+		return true
+	}
+	if pieces == 0 || !m.exposed || m.whole {
+		return false
+	}
+	m.length, m.sized, m.total, m.needsFrame = length, true, pieces, true
+	m.conn.checkWhole(m)
+	return true
+}
+
+// Some NICs lose completions when peers write faster than the queue is polled. So
+// a sender may be only its allowance of pieces ahead of those that the receiver has
+// seen. The peers that are active share an eighth of the queue, which leaves room
+// for those that were promised more while there were fewer.
+const (
+	largestAllowance = 256
+	leastAllowance   = 2
+	noLimit          = 1 << 30
+)
+
+// promise returns how many pieces the peer may have written since the latest round.
+func (s *session) promise() uint32 {
+	h := s.hub
+	if peers := len(h.node.Active()); peers != h.allowanceShared {
+		h.allowance, h.allowanceShared = noLimit, peers
+		if room := h.traits.LandingRoom; room > 0 && !h.traits.Tagged {
+			h.allowance = uint32(min(max(room/8/max(peers, 1), leastAllowance), largestAllowance))
+		}
+	}
+	s.promised = s.landed + h.allowance
+	return s.promised
+}
+
+func (s *session) setLimit(limit uint32) {
+	if s.limit = limit; s.next != nil {
+		s.peer.Wake()
+	}
+}
+
+func (s *session) onRoom(r *wire.Reader) bool {
+	s.setLimit(r.Uint32())
+	return true
+}

@@ -1,0 +1,148 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/transport"
+)
+
+// lane is the pieces between two peers on one rail.
+type lane struct {
+	link transport.Link
+	port *port
+
+	sending, receiving load
+	window             uint32 // the most bytes to have in flight
+	share              uint32 // of a striped message, out of wholeShare
+	weight             uint32 // its speed against the fastest open rail's, likewise
+
+	posted, landed uint32 // since the latest round
+	peerPosted     uint32 // as the peer said when it had drained
+	generation     uint32 // of the port, when the peer was told its address
+	peerAddress    string
+	used           bool // a piece has landed since the port was last closed
+
+	refusing    bool          // the link would not take the latest piece
+	still       time.Duration // since a piece was delivered, while one was due
+	movedAt     time.Duration
+	took, least time.Duration // the latest piece, and the quickest
+	measured    bool
+	strikes     uint8 // stalls and failures since a piece was delivered
+
+	// Under sendrecv, pieces wait in these on their way to being posted.
+	asked, cleared queue.Deque[piece] // this end's
+	asks           queue.Deque[piece] // the peer's
+	guessing       uint32             // of the pieces in receiving
+}
+
+// load is what is in flight in one direction.
+type load struct{ pieces, bytes uint32 }
+
+func (l *load) add(length uint32)    { l.pieces, l.bytes = l.pieces+1, l.bytes+length }
+func (l *load) remove(length uint32) { l.pieces, l.bytes = l.pieces-1, l.bytes-length }
+
+const (
+	// The largest window fills a 400 Gbit/s link for a round trip. Over sockets a
+	// lane starts from the least, since it may be one of many into a slow link.
+	largestWindow = 8 << 20
+	leastWindow   = 32 << 10
+	windowPieces  = 64
+	// A window is kept at what takes about queueTarget to cross. Then a round or an
+	// abort never waits long for it, little is lost with it, and heartbeats get through.
+	queueTarget = 60 * time.Millisecond
+	// longestLatency is the most of a piece's time that is put down to distance, not to a queue.
+	longestLatency = 200 * time.Millisecond
+
+	// minStripe is the least share of a message that is worth a rail of its own.
+	minStripe = 32 << 10
+	// alignment keeps each of LL128's lines within one piece.
+	alignment  = 128
+	wholeShare = 1 << 16
+)
+
+func (s *session) makeLanes() {
+	h := s.hub
+	s.lanes = make([]lane, s.peer.Rails())
+	for rail := range s.lanes {
+		l := &s.lanes[rail]
+		l.link, l.port, l.window, l.least = s.peer.Link(rail), h.rails[rail].port, largestWindow, longestLatency
+		if l.port == nil {
+			l.port = newPort(l.link.Port(), rail, s)
+		}
+		if h.traits.Sockets {
+			l.window = leastWindow
+		}
+	}
+}
+
+func (l *lane) full() bool { return l.sending.bytes >= l.window || l.sending.pieces >= windowPieces }
+
+// adapt sizes the window by how long a piece took. It doubles in each round trip
+// while it is both quick and well used, and otherwise shrinks to its target.
+func (l *lane) adapt(length uint32, took time.Duration) {
+	l.took, l.least, l.measured = took, min(l.least, took), true
+	switch queued := took - l.least; {
+	case queued > queueTarget*3/2:
+		excess := uint32(uint64(length) * uint64(queued-queueTarget) / uint64(queued))
+		l.window = max(l.window-min(excess, l.window), leastWindow)
+	case queued < queueTarget*3/4 && 4*l.sending.bytes >= l.window:
+		l.window = min(l.window+length, largestWindow)
+	}
+}
+
+// openRails lets pieces start on some rails, which share them by their speeds.
+func (s *session) openRails(rails transport.RailSet) {
+	var total, fastest uint64
+	for rail := range rails.All() {
+		total, fastest = total+uint64(s.peer.Speed(rail)), max(fastest, uint64(s.peer.Speed(rail)))
+	}
+	for rail := range rails.All() {
+		speed := uint64(s.peer.Speed(rail)) * wholeShare
+		s.lanes[rail].share, s.lanes[rail].weight = uint32((speed+total-1)/total), uint32(speed/fastest)
+	}
+	s.open = rails
+}
+
+func (s *session) striped(length uint64) bool {
+	return s.open&(s.open-1) != 0 && length >= minStripe*uint64(s.open.Len())
+}
+
+// chooseRail returns an open rail, not among those to avoid, whose window has
+// room for a piece of a message, or -1. Stripes take the rails in turn. Whole
+// messages are spread in proportion to the speeds, as multiples of the golden
+// ratio fill an interval evenly.
+func (s *session) chooseRail(striped bool, avoid transport.RailSet) int {
+	const golden = 0x9e3779b9
+	rail := s.lastRail + 1
+	if !striped {
+		rail = 0
+		for point := s.spread * golden >> 16; rail < len(s.lanes)-1; rail++ {
+			if s.open.Has(rail) {
+				if point < s.lanes[rail].share {
+					break
+				}
+				point -= s.lanes[rail].share
+			}
+		}
+	}
+	for range s.lanes {
+		if rail == len(s.lanes) {
+			rail = 0
+		}
+		if (s.open &^ avoid).Has(rail) && !s.lanes[rail].full() {
+			return rail
+		}
+		rail++
+	}
+	return -1
+}
+
+// longestPiece returns the most of a message that one piece takes on a lane.
+func (s *session) longestPiece(l *lane, length uint64, striped bool) uint64 {
+	longest := uint64(min(l.window/2, s.maxPiece))
+	if striped {
+		longest = min(longest*uint64(l.weight)/wholeShare, length*uint64(l.share)/wholeShare+alignment-1)
+	}
+	return max(longest&^(alignment-1), alignment)
+}

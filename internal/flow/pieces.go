@@ -1,0 +1,288 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+	"unsafe"
+
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
+)
+
+// piece is one operation: a part of a send, a receive for one, or a flush's read.
+type piece struct {
+	session *session
+	message *message // nil for an empty piece, or one whose connection has failed
+	offset  uint64
+	length  uint32
+	data    uint32 // the ticket and the count
+	tag     uint64 // under sendrecv
+	sentAt  time.Duration
+	kind    pieceKind
+}
+
+type pieceKind uint8
+
+const (
+	sendPiece pieceKind = iota
+	receivePiece
+	guessPiece
+	readPiece
+)
+
+// longMessage takes several times longer to post than a packet, where posting copies.
+const longMessage = 128 << 10
+
+// enqueue has a matched send cut into pieces, at the end of the turn.
+func (s *session) enqueue(m *message) {
+	m.place = moving
+	if s.sends.push(m); s.next == nil {
+		s.next = m
+	}
+	if s.expose(m); m.guessed {
+		s.answerGuess(m)
+	}
+	s.peer.Wake()
+}
+
+// startPieces cuts the sends into pieces, in order, while the windows have room.
+// It tells whether the network pushed back.
+func (s *session) startPieces() (blocked bool) {
+	// Offers go ahead of long pieces, so that the peer can start its own before it
+	// turns to copying these.
+	if s.hub.traits.Sockets && s.next.length >= longMessage {
+		s.peer.SendFrames()
+	}
+	var refusing transport.RailSet
+	for s.next != nil && before(s.posted, s.limit) {
+		m := s.next
+		if m.whole || m.cut == m.length && len(m.holes) == 0 {
+			s.next = m.newer
+			continue
+		}
+		striped := s.striped(m.length)
+		rail := s.chooseRail(striped, refusing)
+		if rail < 0 {
+			break
+		}
+		if !s.startPiece(m, rail, striped) {
+			refusing = refusing.With(rail)
+		}
+	}
+	return refusing&s.open != 0
+}
+
+// startPiece tells whether it got anywhere.
+func (s *session) startPiece(m *message, rail int, striped bool) bool {
+	l, rest := &s.lanes[rail], span{m.cut, m.length - m.cut}
+	if len(m.holes) > 0 {
+		rest = m.holes[len(m.holes)-1]
+	}
+	length := min(rest.length, s.longestPiece(l, m.length, striped))
+	p := piece{session: s, message: m, offset: rest.offset, length: uint32(length), data: m.ticket << countBits, sentAt: s.watch.clock}
+	last := length == rest.length && (len(m.holes) == 0 || len(m.holes) == 1 && m.cut == m.length)
+	counted := last && m.pieces < maxCount && (s.hub.traits.Lengths || s.hub.traits.Tagged)
+	if counted {
+		p.data |= m.pieces + 1
+	}
+	if s.hub.traits.Tagged {
+		s.ask(rail, p)
+	} else if !s.post(rail, &p) {
+		return m.conn == nil || m.place != moving // its connection may just have failed
+	}
+	s.started(l, &p)
+	if m.cutOff(length); last && !counted {
+		m.conn.sendSize(m, m.pieces)
+		m.needsFrame = true
+	}
+	if striped {
+		s.lastRail = rail
+	} else {
+		s.spread++
+	}
+	return true
+}
+
+// started counts a piece that has left, or asked to.
+func (s *session) started(l *lane, p *piece) {
+	l.sending.add(p.length)
+	s.count(p, 1)
+	if m := p.message; m != nil {
+		m.pieces++
+		l.posted++
+		s.posted++
+		s.peer.Imply(m.position)
+	}
+}
+
+// count changes the numbers of pieces in flight.
+func (s *session) count(p *piece, change int) {
+	if s.pieces += change; p.message != nil {
+		p.message.inFlight += uint32(change)
+		p.message.conn.inFlight += change
+	}
+}
+
+// cutOff takes a piece's bytes from those that are left to send.
+func (m *message) cutOff(length uint64) {
+	last := len(m.holes) - 1
+	if last < 0 {
+		m.cut += length
+		return
+	}
+	hole := &m.holes[last]
+	if hole.offset, hole.length = hole.offset+length, hole.length-length; hole.length == 0 {
+		m.holes = m.holes[:last]
+	}
+}
+
+func (c *Conn) sendSize(m *message, pieces uint32) {
+	c.session.peer.Commit(order.AppendUint32(order.AppendUint64(c.frameFor(sizeFrame, m, 12), m.length), pieces), wire.Urgent)
+}
+
+// post hands a piece to its link, and tells whether it was taken. If not, it was
+// refused for now, or a round has begun, or its connection has failed.
+func (s *session) post(rail int, p *piece) bool {
+	h, l, m := s.hub, &s.lanes[rail], p.message
+	ops := &h.rails[rail].ops
+	if ops.Len() >= l.room(h.traits.Depth, p.kind) || !l.port.open() {
+		return false
+	}
+	posting := transport.Piece{Op: ops.Next()}
+	if m != nil {
+		key, err := m.key(rail, h.traits.NeedsSources)
+		if err != nil {
+			m.conn.abort(&wire.Error{Kind: wire.Fabric, Peer: s.peer.Name(), Cause: "post a transfer", Err: err})
+			return false
+		}
+		posting.Data, posting.Length, posting.Desc = unsafe.Add(m.data, p.offset), p.length, key.Desc
+	}
+	var err error
+	switch {
+	case !h.traits.Tagged:
+		target := m.targets[rail]
+		target.Address += p.offset
+		err = l.link.Write(posting, target, p.data)
+	case p.kind == sendPiece:
+		err = l.link.SendTagged(posting, p.tag)
+	default:
+		p.tag = h.nextTag(posting.Op)
+		err = l.link.RecvTagged(posting, p.tag)
+	}
+	if l.refusing = err != nil && errors.Is(err, transport.ErrAgain); err == nil {
+		ops.Add(*p)
+	} else if !l.refusing {
+		s.pieceFailed(rail, err)
+	}
+	return err == nil
+}
+
+// room returns how far this peer may fill a rail's queue. Receives leave room for
+// sends, or two ends could each wait for the other's. The last places are for a
+// peer's first piece, since a dead peer does not give its places back.
+func (l *lane) room(depth int, kind pieceKind) int {
+	switch {
+	case kind == guessPiece:
+		return depth / 4
+	case kind == receivePiece && l.receiving.pieces > l.guessing:
+		return depth / 2
+	case kind == receivePiece:
+		return depth * 7 / 8
+	case int(l.sending.pieces) > l.asked.Len()+l.cleared.Len():
+		return depth * 3 / 4
+	}
+	return depth
+}
+
+// pieceEnded takes the end of an operation from the transport.
+func (h *Hub) pieceEnded(rail int, op uint32, length int, err error) {
+	ops := &h.rails[rail].ops
+	if ops.Get(op).session == nil {
+		h.Counters.Strays++
+		return
+	}
+	p := ops.Take(op)
+	s := p.session
+	if err != nil && p.kind != readPiece {
+		s.pieceFailed(rail, err)
+	}
+	switch p.kind {
+	case sendPiece:
+		s.sendEnded(rail, &p, err == nil)
+	case readPiece:
+		s.readEnded(rail, &p, err)
+	default:
+		s.receiveEnded(rail, &p, uint32(length), err == nil)
+	}
+}
+
+func (s *session) sendEnded(rail int, p *piece, delivered bool) {
+	h, l, m := s.hub, &s.lanes[rail], p.message
+	if delivered {
+		l.adapt(p.length, s.watch.clock-p.sentAt)
+		l.still, l.strikes, l.movedAt = 0, 0, h.node.Now()
+		s.peer.Vouch(rail)
+		h.node.Activity[rail]++
+		h.Counters.Pieces[rail].BytesSent += uint64(p.length)
+		h.Counters.Pieces[rail].Sent++
+	}
+	l.sending.remove(p.length)
+	if s.count(p, -1); s.next != nil || s.open == 0 || len(s.draining) > 0 || h.traits.Tagged {
+		s.peer.Wake()
+	}
+	if m == nil {
+		return
+	}
+	if delivered {
+		m.moved += uint64(p.length)
+	} else {
+		m.holes = append(m.holes, span{p.offset, uint64(p.length)})
+	}
+	if m.inFlight == 0 && m.place == moving {
+		s.settleSend(m)
+	}
+}
+
+// settleSend gives a send's memory back once it has all been delivered. Its record
+// stays until the receiver has passed it, in case the receiver's completions were
+// lost and it has to be told in a round. One whose length is in a frame waits for that too.
+func (s *session) settleSend(m *message) {
+	switch {
+	case m.whole:
+		m.conn.complete(m, nil)
+	case m.moved == m.length && !m.needsFrame:
+		m.conn.giveBack(m, nil)
+	}
+}
+
+// onPassed finds its record among the oldest, since pieces leave in order.
+func (s *session) onPassed(r *wire.Reader) bool {
+	conn, number := r.Uint32(), r.Uint32()
+	for m := s.sends.first; m != nil; m = m.newer {
+		if m.number == number && m.conn.number == conn {
+			if m.whole = true; m.inFlight == 0 {
+				m.conn.complete(m, nil)
+			}
+			break
+		}
+	}
+	return true
+}
+
+// pieceFailed replaces the port of a piece that has failed, unless that is why it did.
+func (s *session) pieceFailed(rail int, err error) {
+	l := &s.lanes[rail]
+	if errors.Is(err, transport.ErrReplaced) || s.round.broken.Has(rail) {
+		return
+	}
+	s.watch.lastError = err
+	if !s.peer.Gone() {
+		s.peer.Log(slog.LevelInfo, fmt.Sprintf("a transfer on %s failed (%v); replacing the data endpoint", s.hub.rails[rail].name, err))
+		if l.strikes = min(l.strikes+1, maxStrikes); l.strikes == maxStrikes {
+			s.peer.Blame(rail, "transfers keep failing")
+		}
+	}
+	s.breakRail(rail)
+}

@@ -1,0 +1,114 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Region is registered memory. It serves every connection of its hub.
+type Region struct {
+	Addr, Size uintptr
+	Device     bool            // it is on a GPU
+	ReadOnly   bool            // it is only sent from
+	Keys       *transport.Keys // nil where the transport needs none
+
+	id     uint32
+	uses   int   // buffers of pending requests
+	user   *Conn // of those, unless shared
+	shared bool
+	unused chan struct{} // closed with the last use, while a fence waits
+}
+
+// AddRegion gives a region the number by which requests name it, which is never 0.
+func (h *Hub) AddRegion(r *Region) (uint32, error) {
+	if h.regions.full() {
+		return 0, &wire.Error{Kind: wire.Fabric, Cause: fmt.Sprintf("a domain has at most %d regions", MaxConns)}
+	}
+	r.id = h.regions.add(r)
+	return r.id, nil
+}
+
+// Fence takes a region out of use, and aborts the connections that have requests
+// pending on it. It returns nil if nothing touches the memory any more, and otherwise
+// a channel that is closed when that is so.
+func (h *Hub) Fence(r *Region) <-chan struct{} {
+	const cause = "memory was deregistered with requests pending"
+	h.regions.remove(r.id)
+	if r.uses > 0 && !r.shared {
+		r.user.Abort(wire.Closed, cause)
+	}
+	for i := 0; r.uses > 0 && r.shared && i < len(h.messages); i++ {
+		if m := h.messages[i]; m.region == r {
+			m.conn.Abort(wire.Closed, cause)
+		}
+	}
+	if r.uses > 0 {
+		r.unused = make(chan struct{})
+	}
+	return r.unused
+}
+
+// covers tells whether a buffer can be used through r, which may be nil.
+func (r *Region) covers(b *Buffer, op Op) bool {
+	if r == nil {
+		return false
+	}
+	offset := uintptr(b.Data) - r.Addr
+	return offset <= r.Size && uintptr(b.Size) <= r.Size-offset && (!r.ReadOnly || op == Send)
+}
+
+// refusal says why a buffer is not covered.
+func (r *Region) refusal(b *Buffer, op Op) string {
+	switch {
+	case r == nil:
+		return "a buffer's memory handle is not registered with this domain"
+	case r.ReadOnly && op != Send:
+		return "a receive buffer is registered only for sending"
+	}
+	return fmt.Sprintf("a buffer of %d bytes at %#x lies outside its registered %d bytes at %#x", b.Size, uintptr(b.Data), r.Size, r.Addr)
+}
+
+func (r *Region) use(c *Conn) {
+	if r.uses++; r.uses == 1 {
+		r.user, r.shared = c, false
+	} else if r.user != c {
+		r.shared = true
+	}
+}
+
+func (r *Region) unuse() {
+	if r.uses--; r.uses == 0 && r.unused != nil {
+		close(r.unused)
+	}
+}
+
+var (
+	errUnregistered = errors.New("the buffer is too large to be copied, and is not registered")
+	errKeyLost      = errors.New("the buffer could not be registered again after its data endpoint was replaced")
+	noKey           transport.Key
+)
+
+// key returns a record's registration on a rail whose port is open.
+func (m *message) key(rail int, needed bool) (*transport.Key, error) {
+	switch {
+	case m.region != nil && m.region.Keys != nil:
+		if key := &m.region.Keys[rail]; key.Valid {
+			return key, nil
+		}
+		return nil, errKeyLost
+	case needed:
+		return nil, errUnregistered
+	}
+	return &noKey, nil
+}
+
+// target returns where a peer writes to reach a receive buffer.
+func (m *message) target(key *transport.Key) transport.Target {
+	if !key.Valid {
+		return transport.Target{}
+	}
+	return transport.Target{Address: uint64(uintptr(m.data) - key.Origin), Key: key.Remote}
+}

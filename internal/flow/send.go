@@ -1,0 +1,173 @@
+package flow
+
+import "github.com/weft/weft/internal/wire"
+
+// send starts a send. With an offer at hand it leaves at once. Without one, a
+// small message goes ahead if it has the credit, and any other waits.
+func (c *Conn) send(r *Request, region *Region) {
+	h, b := c.hub, &r.Buffers[0]
+	m := c.heard.oldest(b.Tag)
+	offered := m != nil
+	if offered {
+		c.unlist(m) // the offer's record becomes the message's
+	} else {
+		m = h.newMessage(c)
+	}
+	c.adopt(m, r, 0, region)
+	if c.err != nil {
+		c.complete(m, c.err)
+		return
+	}
+	m.length = b.Size
+	m.copyable = int64(m.length) <= int64(h.config.EagerMax) && !m.onDevice()
+	h.Counters.MessagesSent++
+	switch {
+	case offered:
+		c.transmit(m)
+	case m.copyable && !c.behindAnother(m.tag) && c.session.spend(m.length):
+		c.sendAhead(m)
+	default:
+		c.wait(m)
+	}
+}
+
+// behindAnother tells whether a send waits that the receiver has not heard of.
+// Later ones with its tag must wait too, or they would take its buffer.
+func (c *Conn) behindAnother(tag uint64) bool {
+	if c.waiting == 0 || c.announces {
+		return false
+	}
+	oldest := c.posted.oldest(tag)
+	return oldest != nil && oldest.tagOlder.request != nil
+}
+
+func (c *Conn) sendAhead(m *message) {
+	// The message claims the oldest buffer of its tag that this end has not been offered yet.
+	b := order.AppendUint32(c.frame(aheadFrame, aheadSize-startSize+int(m.length)), c.offers)
+	b = order.AppendUint32(order.AppendUint64(b, m.tag), uint32(m.length))
+	c.session.peer.Commit(append(b, m.bytes(m.length)...), wire.Urgent)
+	if !c.announces {
+		// That offer will come all the same, so a record stays behind to absorb it.
+		absorber := c.hub.newMessage(c)
+		absorber.tag, absorber.place = m.tag, posted
+		c.posted.push(absorber)
+		c.setHungry(c.hungry && c.waiting > 0)
+	}
+	c.finishWithFrame(m)
+}
+
+// finishWithFrame ends a send once the latest frame is with the network, and no
+// sooner, because its caller may never call again.
+func (c *Conn) finishWithFrame(m *message) {
+	s := c.session
+	m.place, m.position = leaving, s.peer.Position()
+	s.leaving.push(m)
+	s.peer.Linger()
+	s.peer.Hurry()
+}
+
+func (c *Conn) wait(m *message) {
+	c.posted.push(m)
+	m.place = posted
+	c.waiting++
+	c.hub.await(m, true)
+	if !c.announces {
+		c.setHungry(c.hungry || m.length <= MaxEager && c.session.mayGoAhead)
+		return
+	}
+	c.lastID++
+	m.id = uint64(c.lastID)<<32 | uint64(m.index)
+	b := order.AppendUint64(order.AppendUint64(c.frame(announceFrame, 3*8+1), m.id), m.tag)
+	c.session.peer.Commit(append(order.AppendUint64(b, m.length), wire.Flag(m.copyable)), wire.Urgent)
+}
+
+func (c *Conn) setHungry(hungry bool) {
+	if hungry != c.hungry {
+		c.hungry = hungry
+		c.session.peer.Commit(append(c.frame(hungerFrame, 1), wire.Flag(hungry)), wire.Urgent)
+	}
+}
+
+// onOffer matches an offer with the send that waits for it, or keeps it for the next.
+func (s *session) onOffer(r *wire.Reader) bool {
+	fixed := r.Take(4 + offerSize)
+	targets, g, ok := s.readWay(r)
+	if fixed == nil || !ok {
+		return false
+	}
+	c, tag := s.outbound.get(order.Uint32(fixed)), order.Uint64(fixed[4:])
+	s.setLimit(order.Uint32(fixed[24:]))
+	if c == nil {
+		return s.takeGuess(g, nil)
+	}
+	if c.state != open || c.heard.len >= MaxRequests {
+		return false
+	}
+	c.offers++
+	m := c.waitingFor(tag)
+	switch {
+	case m == nil && c.announces: // its send was withdrawn
+		return s.takeGuess(g, nil)
+	case m == nil:
+		m = s.hub.newMessage(c)
+		m.tag, m.place = tag, heard
+		c.heard.push(m)
+		s.hub.offers++
+	case m.request == nil:
+		c.complete(m, nil)
+		return s.takeGuess(g, nil)
+	}
+	m.size, m.ticket, m.delivery = order.Uint64(fixed[12:]), order.Uint32(fixed[20:]), delivery(fixed[28])
+	m.number, m.position = c.offers-1, s.peer.Delivered()
+	m.setTargets(targets)
+	if ok = s.takeGuess(g, m); m.request != nil {
+		c.unlist(m)
+		s.hub.await(m, false)
+		c.transmit(m)
+	}
+	return ok
+}
+
+// waitingFor returns the send that an offer is for. Where messages are announced,
+// an offer has the announcement's id in place of a tag.
+func (c *Conn) waitingFor(tag uint64) *message {
+	if !c.announces {
+		return c.posted.oldest(tag)
+	}
+	if index := uint32(tag); int(index) < len(c.hub.messages) {
+		if m := c.hub.messages[index]; m.conn == c && m.id == tag && m.place == posted {
+			return m
+		}
+	}
+	return nil
+}
+
+func (m *message) setTargets(encoded []byte) {
+	for rail := 0; len(encoded) >= 16; rail, encoded = rail+1, encoded[16:] {
+		m.targets[rail].Address, m.targets[rail].Key = order.Uint64(encoded), order.Uint64(encoded[8:])
+	}
+}
+
+// transmit starts a send that has been matched with a buffer.
+func (c *Conn) transmit(m *message) {
+	s := c.session
+	copied := m.length == 0 || m.delivery == copyOnly || m.copyable && m.delivery != bulkOnly
+	if m.length <= m.size && !copied {
+		s.enqueue(m)
+		return
+	}
+	s.declineGuess(m)
+	switch {
+	case m.length > m.size:
+		// The receiver fails the connection, and so both ends learn why.
+		c.match(m)
+		c.sendSize(m, 0)
+	case m.length > MaxEager || m.length > 0 && m.onDevice():
+		c.match(m)
+		c.Abort(wire.BadArgument, "the message cannot be copied, and the receive buffer is not registered")
+	default:
+		b := order.AppendUint32(c.frameFor(fillFrame, m, 4+int(m.length)), uint32(m.length))
+		s.peer.Commit(append(b, m.bytes(m.length)...), wire.Urgent)
+		c.finishWithFrame(m)
+	}
+}

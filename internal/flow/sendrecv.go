@@ -1,0 +1,240 @@
+package flow
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/wire"
+)
+
+// The sendrecv protocol stands in for a write, on a NIC that has none. The sender
+// asks for a piece to be received; the receiver posts a tagged receive for exactly
+// that piece and clears it; the sender sends it. So nothing arrives unexpected. A
+// posted receive has no portable way to end but to be filled, so every cleared
+// piece is sent, if need be empty.
+//
+// Asking costs a round trip. A receiver whose latest message came as one piece
+// saves it by a guess: it posts a receive unasked, and says so in the offer. The
+// sender answers with the message if that is one piece again, and else with an
+// empty piece. A guess may wait for ever, so guesses get only part of the queue.
+
+const guessesPerLane = windowPieces / 4
+
+// guess is a receive that the peer has posted for the send that will take an offer.
+type guess struct {
+	message *message
+	tag     uint64
+	length  uint32 // 0: there is no guess
+	rail    int
+}
+
+// ask is the sender's first step.
+func (s *session) ask(rail int, p piece) {
+	m := p.message
+	b := order.AppendUint32(order.AppendUint64(m.conn.frameFor(askFrame, m, 14), p.offset), p.length)
+	s.peer.Commit(append(b, byte(p.data&maxCount), byte(rail)), wire.Urgent)
+	s.lanes[rail].asked.Push(p)
+}
+
+func (s *session) onAsk(r *wire.Reader) bool {
+	m := s.readBuffer(r)
+	p, rail := piece{session: s, offset: r.Uint64(), length: r.Uint32(), data: uint32(r.Uint8()), kind: receivePiece}, int(r.Uint8())
+	if r.Bad() || !s.hub.traits.Tagged || rail >= len(s.lanes) || s.lanes[rail].asks.Len() >= windowPieces {
+		return false
+	}
+	if m != nil && m.conn.err == nil {
+		if !m.exposed || m.whole || p.length == 0 || p.offset > m.size || uint64(p.length) > m.size-p.offset {
+			return false
+		}
+		p.message = m
+	}
+	if !s.round.broken.Has(rail) { // or else the sender is about to hear so, and drops the piece
+		s.count(&p, 1)
+		s.lanes[rail].asks.Push(p)
+		s.peer.Wake()
+	}
+	return true
+}
+
+// postTagged posts what waits for that, and tells whether any is left.
+func (s *session) postTagged() (blocked bool) {
+	for rail := range s.lanes {
+		l := &s.lanes[rail]
+		for l.cleared.Len() > 0 && s.post(rail, l.cleared.At(0)) {
+			l.cleared.Pop()
+		}
+		for l.asks.Len() > 0 && (l.asks.At(0).message == nil || s.post(rail, l.asks.At(0))) {
+			s.clear(rail, l.asks.Pop())
+		}
+		blocked = blocked || l.cleared.Len()+l.asks.Len() > 0
+	}
+	return blocked
+}
+
+// clear answers an ask. One whose buffer is gone has had no receive posted.
+func (s *session) clear(rail int, p piece) {
+	if p.message != nil {
+		s.lanes[rail].receiving.add(p.length)
+	} else {
+		s.count(&p, -1)
+	}
+	b := append(s.peer.Reserve(11), clearFrame, byte(rail), wire.Flag(p.message != nil))
+	s.peer.Commit(order.AppendUint64(b, p.tag), wire.Urgent)
+}
+
+func (s *session) onClear(r *wire.Reader) bool {
+	rail, receiving, tag := int(r.Uint8()), r.Uint8() != 0, r.Uint64()
+	if r.Bad() || rail >= len(s.lanes) {
+		return false
+	}
+	l := &s.lanes[rail]
+	if l.asked.Len() == 0 {
+		return true // the rail has broken since
+	}
+	p := l.asked.Pop()
+	if p.tag = tag; receiving {
+		l.cleared.Push(p)
+		s.peer.Wake()
+		return true
+	}
+	wanted := p.message != nil // a receiver says that it has closed before it refuses
+	s.sendEnded(rail, &p, false)
+	return !wanted
+}
+
+// nextTag returns a tag that no other posted receive on the rail has, since it
+// holds the operation's number, and that no recent one had.
+func (h *Hub) nextTag(op uint32) uint64 {
+	h.lastTag++
+	return (h.lastTag<<bits.Len(uint(h.traits.Depth-1)) | uint64(op)) & (1<<min(h.traits.TagBits, 63) - 1)
+}
+
+func (s *session) receiveEnded(rail int, p *piece, length uint32, ok bool) {
+	l, m := &s.lanes[rail], p.message
+	l.receiving.remove(p.length)
+	if p.kind == guessPiece {
+		l.guessing--
+	}
+	s.count(p, -1)
+	s.peer.Wake()
+	switch {
+	case m.whole:
+		m.conn.finishReceive(m)
+	case ok && length > 0:
+		s.arrived(rail, m, p.data&maxCount, length)
+	}
+}
+
+func (g guess) append(b []byte) []byte {
+	if g.length == 0 {
+		return append(b, 0)
+	}
+	return append(order.AppendUint32(order.AppendUint64(append(b, 1), g.tag), g.length), byte(g.rail))
+}
+
+// makeGuess posts a receive for a buffer that is about to be offered, if that is worth it.
+func (s *session) makeGuess(m *message, room uint64) guess {
+	if !m.conn.steady || s.open == 0 {
+		return guess{}
+	}
+	s.spread++
+	rail := s.chooseRail(false, 0)
+	if rail < 0 || s.lanes[rail].guessing >= guessesPerLane {
+		return guess{}
+	}
+	l, p := &s.lanes[rail], piece{session: s, message: m, length: uint32(min(room, uint64(s.maxPiece))), data: 1, kind: guessPiece}
+	if _, err := m.key(rail, s.hub.traits.NeedsTargets); err != nil || !s.post(rail, &p) {
+		return guess{}
+	}
+	l.receiving.add(p.length)
+	l.guessing++
+	s.count(&p, 1)
+	return guess{tag: p.tag, length: p.length, rail: rail}
+}
+
+// takeGuess keeps the guess that came with an offer, or declines it if the offer
+// has no record. It tells whether the peer has stayed within its limit.
+func (s *session) takeGuess(g guess, m *message) bool {
+	switch {
+	case g.length == 0 || s.round.broken.Has(g.rail):
+	case m == nil || s.open == 0:
+		s.sendEmpty(g)
+	default:
+		g.message, m.guessed = m, true
+		s.guesses = append(s.guesses, g)
+	}
+	return len(s.guesses) <= len(s.lanes)*guessesPerLane && s.lanes[g.rail].cleared.Len() <= 2*windowPieces
+}
+
+func (s *session) popGuess(m *message) guess {
+	i := slices.IndexFunc(s.guesses, func(g guess) bool { return g.message == m })
+	g := s.guesses[i]
+	s.guesses, m.guessed = slices.Delete(s.guesses, i, i+1), false
+	return g
+}
+
+// answerGuess sends a message as the piece that the receiver has guessed at, if it is one.
+func (s *session) answerGuess(m *message) {
+	g := s.popGuess(m)
+	l := &s.lanes[g.rail]
+	if s.striped(m.length) || m.length > min(uint64(g.length), s.longestPiece(l, m.length, false)) {
+		s.sendEmpty(g)
+		return
+	}
+	p := piece{session: s, message: m, length: uint32(m.length), tag: g.tag, sentAt: s.watch.clock}
+	s.started(l, &p)
+	m.cut = m.length
+	l.cleared.Push(p)
+}
+
+func (s *session) declineGuess(m *message) {
+	if m.guessed {
+		s.sendEmpty(s.popGuess(m))
+	}
+}
+
+func (s *session) sendEmpty(g guess) {
+	l, p := &s.lanes[g.rail], piece{session: s, tag: g.tag, sentAt: s.watch.clock}
+	s.started(l, &p)
+	l.cleared.Push(p)
+	s.peer.Wake()
+}
+
+// dropUnposted forgets the pieces that wait on a rail whose port one end is replacing.
+func (s *session) dropUnposted(rail int) {
+	l := &s.lanes[rail]
+	for _, waiting := range [...]*queue.Deque[piece]{&l.asked, &l.cleared} {
+		for waiting.Len() > 0 {
+			p := waiting.Pop()
+			s.sendEnded(rail, &p, false)
+		}
+	}
+	for l.asks.Len() > 0 {
+		p := l.asks.Pop()
+		s.count(&p, -1)
+	}
+	s.guesses = slices.DeleteFunc(s.guesses, func(g guess) bool {
+		g.message.guessed = g.rail != rail
+		return g.rail == rail
+	})
+}
+
+// emptyUnposted takes a failed connection's memory out of the pieces that wait.
+func (s *session) emptyUnposted(c *Conn) {
+	for rail := range s.lanes {
+		l := &s.lanes[rail]
+		for _, waiting := range [...]*queue.Deque[piece]{&l.asked, &l.cleared, &l.asks} {
+			for i := range waiting.Len() {
+				if p := waiting.At(i); p.message != nil && p.message.conn == c {
+					p.message.inFlight--
+					c.inFlight--
+					p.message = nil
+				}
+			}
+		}
+	}
+	for m := c.heard.first; m != nil; m = m.newer {
+		s.declineGuess(m)
+	}
+}

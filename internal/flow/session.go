@@ -1,0 +1,149 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
+)
+
+// session is what a hub keeps for one peer: the connections in both directions,
+// and the lanes on which their pieces move.
+type session struct {
+	hub   *Hub
+	peer  *wire.Peer
+	lanes []lane            // one for each rail that both ends have, once that is known
+	open  transport.RailSet // on which pieces may start: none during a round
+
+	sends    list     // matched, from their first piece until the receiver has passed them
+	next     *message // the oldest of those that may have bytes left to cut
+	leaving  list     // done, but for a frame that is not yet with the network
+	pieces   int      // in flight, or waiting for the other end, in both directions
+	exposed  int      // records that a piece may touch
+	requests int      // and dials
+	lastRail int      // that took a stripe
+	spread   uint32   // counts the messages that took one rail
+
+	posted, limit    uint32 // pieces since the latest round, and how many the peer has room for
+	landed, promised uint32 // the same, for the peer's pieces
+
+	credit
+	outbound, inbound connTable
+	draining          []*Conn // have failed, and pieces may still touch their memory
+	guesses           []guess // the peer's, which wait for their sends
+	round             round
+	watch             watch
+	maxPiece          uint32
+	slowCheckAt       time.Duration
+}
+
+func (h *Hub) newSession(p *wire.Peer) wire.Session {
+	// Peers start as if both had paused and drained, so that the first resume brings the addresses.
+	return &session{hub: h, peer: p, round: round{paused: true, drained: true, peerPaused: true, peerDrained: true}}
+}
+
+func sessionOf(p *wire.Peer) *session { return p.Session().(*session) }
+
+// Flush posts what is due, and tells whether the network pushed back.
+func (s *session) Flush() (blocked bool) {
+	if s.lanes == nil {
+		if !s.peer.Established() {
+			return false
+		}
+		s.makeLanes()
+	}
+	if s.round.paused || len(s.draining) > 0 {
+		s.advanceRound()
+	}
+	if s.peer.Gone() {
+		return false
+	}
+	if s.next != nil && s.open != 0 {
+		blocked = s.startPieces()
+	}
+	if s.hub.traits.Tagged && s.pieces > 0 {
+		blocked = s.postTagged() || blocked
+	}
+	return blocked
+}
+
+// Handed ends the sends whose frames have now left.
+func (s *session) Handed() {
+	for m := s.leaving.first; m != nil && s.peer.Handed(m.position); m = s.leaving.first {
+		m.conn.complete(m, nil)
+	}
+}
+
+// Tick runs the session's timers.
+func (s *session) Tick(step time.Duration) {
+	if s.lanes == nil {
+		return
+	}
+	if s.peer.Answering() {
+		s.watchSends(step)
+	}
+	s.watchDraining()
+	s.watchRound()
+	s.logSlowRequests()
+}
+
+// Need tells how much depends on the peer.
+func (s *session) Need() wire.Need {
+	switch {
+	case s.sends.len > 0 || len(s.draining) > 0 || s.round.replacing > 0:
+		return wire.Moving
+	case s.round.paused && s.peer.Established() && !s.peer.Gone():
+		return wire.Moving
+	case s.requests > 0 && !s.peer.Gone() || s.pieces > 0:
+		return wire.Waiting
+	case s.outbound.len()+s.inbound.len() > 0:
+		return wire.Connected
+	}
+	return wire.Nothing
+}
+
+// Requests returns how many requests and dials wait on the peer.
+func (s *session) Requests() int { return s.requests }
+
+// End fails the connections of a peer that has been dropped. Dials that it never
+// saw go to its successor.
+func (s *session) End(err *wire.Error, successor wire.Session) {
+	s.open, s.round.orderlyEnd, s.round.stillAt = 0, err.Kind == wire.PeerClosed, s.hub.node.Now()
+	s.hub.creditLeft += s.granted
+	s.granted = 0
+	for rail := range s.lanes {
+		s.dropUnposted(rail)
+	}
+	for _, c := range append(s.outbound.sorted(), s.inbound.sorted()...) {
+		switch {
+		case c.state == dialing && successor != nil:
+			s.outbound.remove(c)
+			s.requests--
+			successor.(*session).dial(c)
+		case c.err == nil:
+			c.fail(err)
+		}
+	}
+}
+
+// expose notes that a piece may touch a record's memory from now on. A peer with
+// nothing exposed is not told of changed rails until it gets here.
+func (s *session) expose(m *message) {
+	h := s.hub
+	m.exposed = true
+	m.conn.exposed++
+	s.exposed++
+	h.exposed++
+	if s.round.changes != h.changes || s.round.down != s.peer.Down() {
+		s.pause()
+	}
+}
+
+func (s *session) unexpose(m *message) {
+	if m.exposed {
+		m.exposed = false
+		m.conn.exposed--
+		s.exposed--
+		s.hub.exposed--
+	}
+}

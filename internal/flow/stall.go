@@ -1,0 +1,153 @@
+package flow
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// Heartbeats say nothing of the ports, so a sender watches its pieces too. Slow is
+// not stuck: pieces are small on a slow lane, a rail on which others' pieces move at
+// either end gets more time, and each stall doubles the next wait, so that
+// recovery never feeds congestion. None of these clocks runs while the peer is
+// silent, which is for the heartbeats to judge.
+
+const (
+	stallPatience = 2 * time.Second
+	// quickPatience is for a lane with a known cause to be stuck.
+	quickPatience = 500 * time.Millisecond
+	// crowdedFactor lengthens the waits while the rail is busy with other pieces.
+	crowdedFactor = 3
+	maxStrikes    = 3
+	// errorPatience stands in for the peer timeout where that is off, but pieces fail.
+	errorPatience = 10 * time.Second
+)
+
+// watch follows a session's oldest send.
+type watch struct {
+	clock time.Duration // runs while the peer answers
+
+	oldest    *message
+	number    uint32
+	moved     uint64
+	futile    time.Duration // since it last moved
+	lastError error         // of a piece, in that time
+}
+
+func (s *session) watchSends(step time.Duration) {
+	s.watch.clock += step
+	for rail := range s.lanes {
+		s.watchLane(rail, step)
+	}
+	s.watchOldest(step)
+}
+
+func (s *session) watchLane(rail int, step time.Duration) {
+	l := &s.lanes[rail]
+	if l.sending.pieces == 0 && (!l.refusing || s.next == nil) || s.round.broken.Has(rail) {
+		l.still = 0
+		return
+	}
+	l.still += step
+	// TCP backs off for longer than an outage lasted, and a dial can wedge.
+	backedOff := l.measured && l.took < quickPatience/2 && l.strikes == 0 && s.peer.RecoveredAt(rail) > l.movedAt
+	wedged := l.refusing && int(l.sending.pieces) == l.asked.Len()+l.cleared.Len()
+	patience := stallPatience + 4*l.took
+	switch {
+	case backedOff || wedged:
+		patience = quickPatience << l.strikes
+	case l.strikes > 0 && s.open.Len() > 1:
+		patience = quickPatience + 4*l.took // it is on trial, and the others wait for it
+	case s.crowded(rail, l.still):
+		patience = patience * crowdedFactor << l.strikes
+	default:
+		patience <<= l.strikes
+	}
+	if l.still >= patience {
+		s.stall(rail, l.still, !backedOff && (!wedged || l.strikes > 0))
+	}
+}
+
+// crowded tells whether either end has seen pieces move on a rail in the latter half of a wait.
+func (s *session) crowded(rail int, wait time.Duration) bool {
+	h := s.hub
+	return h.node.Now()-max(h.rails[rail].activeAt, s.peer.ActiveAt(rail)) < wait/2
+}
+
+func (s *session) stall(rail int, still time.Duration, blame bool) {
+	l := &s.lanes[rail]
+	s.peer.Log(slog.LevelInfo, fmt.Sprintf("a transfer on %s has stood still for %v; comparing what has arrived",
+		s.hub.rails[rail].name, still.Round(time.Millisecond)))
+	if l.strikes = min(l.strikes+1, maxStrikes); blame {
+		l.window = leastWindow
+		s.peer.Blame(rail, "no data does")
+	}
+	s.breakRail(rail)
+}
+
+func (s *session) watchOldest(step time.Duration) {
+	w, m := &s.watch, s.sends.first
+	if m == nil || m != w.oldest || m.number != w.number || m.moved != w.moved {
+		if *w = (watch{clock: w.clock, oldest: m}); m != nil {
+			w.number, w.moved = m.number, m.moved
+		}
+		return
+	}
+	if w.futile += step; w.futile < stallPatience {
+		return
+	}
+	if m.moved == m.length {
+		// The receiver may have lost a completion. A round tells it.
+		w.futile = 0
+		s.pause()
+		return
+	}
+	patience := wire.WithMargin(s.hub.config.PeerTimeout)
+	if patience == 0 && w.lastError != nil {
+		patience = errorPatience
+	}
+	crowded := false
+	for rail := range s.lanes {
+		l := &s.lanes[rail]
+		crowded = crowded || l.measured && s.crowded(rail, w.futile)
+		// Later pieces have overtaken this one for long, so its completion was lost.
+		if l.still < w.futile/4 && l.took < w.futile/4 && !s.round.broken.Has(rail) && s.overtaken(rail, m) {
+			s.stall(rail, w.futile, false)
+		}
+	}
+	if crowded {
+		patience *= crowdedFactor
+	}
+	if patience > 0 && w.futile >= max(patience, 2*stallPatience) {
+		s.giveUp(m.conn)
+	}
+}
+
+// overtaken tells whether a message has had a piece on a rail for stallPatience.
+func (s *session) overtaken(rail int, m *message) bool {
+	return s.carries(rail, func(p *piece) bool { return p.message == m && s.watch.clock-p.sentAt >= stallPatience })
+}
+
+// giveUp fails a connection whose oldest send no round has helped.
+func (s *session) giveUp(c *Conn) {
+	err := s.peer.Failure(wire.PeerLost, fmt.Sprintf(
+		"answers heartbeats, but no data has got through for %.1f s; check the firewall and the MTU", s.watch.futile.Seconds()))
+	err.Err = s.watch.lastError
+	if lack := s.hub.config.Shortage(err.Err); lack != nil {
+		err.Kind, err.Cause, err.Err = wire.Fabric, "no data can be sent because of a shortage in this process", lack
+	}
+	s.hub.node.Counters.Timeouts++
+	c.abort(err)
+	for rail := range s.lanes {
+		if s.lanes[rail].sending.pieces > 0 {
+			s.breakRail(rail) // there is no use in the fence's waiting for them
+		}
+	}
+	// The sends behind it have waited as long, and have had no more luck.
+	if next := s.sends.first; next != nil && next.moved == 0 {
+		s.watch.oldest, s.watch.number, s.watch.moved = next, next.number, 0
+		s.watch.futile = min(s.watch.futile, s.hub.node.Now()-next.since)
+	}
+}

@@ -1,0 +1,106 @@
+package rdm
+
+import (
+	"errors"
+
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/transport"
+)
+
+// link is a peer's addresses on one rail.
+type link struct {
+	rail   *rail
+	events transport.LinkEvents // nil once it is closed
+
+	frames, scout, data route
+	scouting            bool // packets go by the scout, once that takes them
+}
+
+func (t *rdm) Link(rail int, address string, events transport.LinkEvents) transport.Link {
+	r := t.rails[rail]
+	l := &link{rail: r, events: events, frames: route{name: address}, scout: route{name: address}}
+	if t.nic.KnownPeersOnly {
+		// The NIC takes the peer's writes only if some address of the peer's NIC has been
+		// inserted, and this one outlives every data endpoint. The first Send reports a failure.
+		_, _ = r.frames.resolve(&l.frames)
+	}
+	return l
+}
+
+func (l *link) Send(packet []byte) error {
+	r := l.rail
+	if l.scouting = l.scouting && (r.scout != nil || r.scoutWanted); l.scouting && r.scout != nil {
+		r.scoutUsedAt = r.transport.now
+		if err := r.scout.send(l, &l.scout, packet); !errors.Is(err, transport.ErrAgain) {
+			return err
+		}
+	}
+	return r.frames.send(l, &l.frames, packet)
+}
+
+func (l *link) Renew() {
+	if l.rail.transport.nic.Connected {
+		l.scouting, l.rail.scoutWanted = true, true
+	}
+}
+
+func (l *link) Port() transport.Port { return l.rail }
+
+func (l *link) Aim(address string) {
+	l.data.forget()
+	l.data.name = address
+}
+
+// prepare returns the data endpoint, and the peer's address in it.
+func (l *link) prepare() (*dataEndpoint, *address, error) {
+	d := l.rail.data
+	if d == nil {
+		return nil, nil, transport.ErrReplaced
+	}
+	to, err := d.resolve(&l.data)
+	return d, to, err
+}
+
+func buffer(piece transport.Piece) fabric.Buffer {
+	return fabric.Buffer{Addr: piece.Data, Len: int(piece.Length), Desc: fabric.Desc(piece.Desc)}
+}
+
+func (l *link) Write(piece transport.Piece, target transport.Target, data uint32) error {
+	d, to, err := l.prepare()
+	if err != nil {
+		return err
+	}
+	op, wide := int(piece.Op), uint64(data)
+	if d.wideData {
+		wide |= uint64(piece.Length) << 32
+	}
+	return d.posted(op, to, d.ep.Write(op, buffer(piece), to.addr, target.Address, target.Key, wide))
+}
+
+func (l *link) SendTagged(piece transport.Piece, tag uint64) error {
+	d, to, err := l.prepare()
+	if err != nil {
+		return err
+	}
+	op, from := int(piece.Op), buffer(piece)
+	if piece.Length == 0 {
+		from = d.buffer(0, 0) // some providers want a descriptor even so
+	}
+	return d.posted(op, to, d.ep.SendTagged(op, from, to.addr, tag))
+}
+
+func (l *link) RecvTagged(piece transport.Piece, tag uint64) error {
+	d, from, err := l.prepare()
+	if err != nil {
+		return err
+	}
+	op := int(piece.Op)
+	return d.posted(op, from, d.ep.RecvTagged(op, buffer(piece), tag))
+}
+
+func (l *link) Close() {
+	l.events = nil
+	l.frames.forget()
+	l.scout.forget()
+	l.data.forget()
+}

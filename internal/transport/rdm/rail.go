@@ -1,0 +1,166 @@
+package rdm
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/transport"
+)
+
+// rail is one NIC's endpoints, and the port that its links share.
+type rail struct {
+	transport *rdm
+	index     int
+	nic       *fabric.NIC
+
+	frames      *frameEndpoint
+	data        *dataEndpoint // nil while it is being replaced, or cannot be opened
+	replacement *replacement
+
+	// Where a provider has connections of its own, they back off and wedge. A scout
+	// is a fresh endpoint that sends packets past them.
+	scout                *frameEndpoint
+	scoutWanted          bool
+	scoutAt, scoutUsedAt time.Duration
+}
+
+const (
+	scoutLife   = 1200 * time.Millisecond // before it can be renewed
+	scoutLinger = 3 * time.Second         // after its last use
+)
+
+func (r *rail) open() (err error) {
+	if r.frames, err = openFrames(r, frameReceives, frameSlots); err != nil {
+		return err
+	}
+	if r.data, err = openData(r); err != nil {
+		return err
+	}
+	r.data.watch()
+	return nil
+}
+
+func (r *rail) close() (err error) {
+	if going := r.replacement; going != nil {
+		for step := range going.steps {
+			r.data = step.opened
+		}
+	}
+	if r.data != nil {
+		r.transport.Domain.Unwatch(r.data.lease)
+		err = r.data.undo.Unwind()
+	}
+	r.data, r.replacement = nil, nil
+	return errors.Join(err, closeFrames(&r.scout), closeFrames(&r.frames))
+}
+
+func (r *rail) doChores() (busy bool) {
+	if r.frames.receives.stuck {
+		r.frames.repost()
+	}
+	if r.data != nil && r.data.receives.stuck {
+		r.data.repost()
+	}
+	return r.replacement != nil && r.followReplacement()
+}
+
+func (r *rail) tendScout() {
+	t := r.transport
+	renew := r.scoutWanted && (r.scout == nil || t.now-r.scoutAt >= scoutLife)
+	if r.scout != nil && (renew || t.now-r.scoutUsedAt >= scoutLinger) {
+		if err := closeFrames(&r.scout); err != nil {
+			t.warn("close a probing endpoint: %v", err)
+		}
+	}
+	if r.scoutWanted = false; renew {
+		var err error
+		if r.scout, err = openFrames(r, 0, scoutSlots); err != nil {
+			t.Events.Log(slog.LevelInfo, "cannot probe from a fresh endpoint: "+err.Error())
+		}
+		r.scoutAt, r.scoutUsedAt = t.now, t.now
+	}
+}
+
+// Address returns the data endpoint's.
+func (r *rail) Address() string {
+	if r.data == nil {
+		return ""
+	}
+	return string(r.data.ep.Name())
+}
+
+// replacement closes a data endpoint and opens the next. That can wait for the NIC,
+// and pins memory again, so where the provider allows it is done off the turn.
+type replacement struct {
+	old      *dataEndpoint
+	steps    chan replacementStep // one when it has closed, and one when it has opened
+	closed   func()               // nil once called
+	reopened func(error)
+}
+
+type replacementStep struct {
+	opened *dataEndpoint
+	err    error
+}
+
+// Replace replaces the data endpoint.
+func (r *rail) Replace(closed func(), reopened func(error)) {
+	t, old := r.transport, r.data
+	if old != nil {
+		old.drain()
+		t.Domain.Unwatch(old.lease)
+	}
+	going := &replacement{old: old, steps: make(chan replacementStep, 2), closed: closed, reopened: reopened}
+	r.data, r.replacement = nil, going
+	if t.nic.Pins || t.nic.DomainPerEndpoint {
+		go going.run(r)
+	} else {
+		going.run(r)
+	}
+	r.followReplacement()
+}
+
+func (going *replacement) run(r *rail) {
+	defer r.transport.Wake()
+	defer close(going.steps)
+	if going.old != nil {
+		if err := going.old.undo.Unwind(); err != nil {
+			going.steps <- replacementStep{err: err}
+			return
+		}
+	}
+	going.steps <- replacementStep{}
+	r.transport.Wake()
+	opened, err := openData(r)
+	going.steps <- replacementStep{opened, err}
+}
+
+// followReplacement passes on the steps that have been taken, and tells whether there were any.
+func (r *rail) followReplacement() (busy bool) {
+	t, going := r.transport, r.replacement
+	for ; len(going.steps) > 0; busy = true {
+		step := <-going.steps
+		switch {
+		case going.closed == nil:
+			if r.data, r.replacement = step.opened, nil; step.err == nil {
+				r.data.watch()
+			}
+			going.reopened(step.err)
+			return true
+		case step.err != nil:
+			// The old endpoint may still use its buffers, so they cannot be handed back.
+			r.replacement = nil
+			t.Events.Failed(fmt.Errorf("close the data endpoint on %s: %w", r.nic.Name, step.err))
+			return true
+		case going.old != nil:
+			going.old.endAll(transport.ErrReplaced)
+		}
+		going.closed()
+		going.closed = nil
+	}
+	t.chores++
+	return busy
+}

@@ -1,0 +1,212 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/weft/weft/internal/transport"
+)
+
+// path is the way to a peer on one rail, and what heartbeats have shown of it.
+type path struct {
+	peer    *Peer
+	link    transport.Link
+	rail    int
+	address string
+	speed   uint32 // the lower of the two ends'
+
+	owesProbe, owesEcho bool
+	heard               uint32 // the peer's latest probe
+	answered            uint32 // the latest probe that came back
+	fresh               bool   // one came back since the latest went out
+	asking              bool   // since askedAt, with no answer
+	askedAt             time.Duration
+	renewedAt           time.Duration
+	disturbed           bool // its connection has broken since the latest answer
+	lastError           error
+
+	vouchedAt   time.Duration // when a piece last crossed
+	recoveredAt time.Duration // when it answered after a long silence
+	activity    uint32        // the peer's, and when it was last seen to change
+	activeAt    time.Duration
+
+	misses   int           // probes in a row that only other rails answered
+	upSince  time.Duration // on the wall, while it is down: since when it has answered
+	holdBack time.Duration
+	downAt   time.Duration // on the wall
+}
+
+// addPath adds the path on the next rail, if this node has one.
+func (p *Peer) addPath(address string) {
+	if n := p.node; len(p.paths) < len(n.rails) {
+		added := &path{peer: p, rail: len(p.paths), address: address}
+		added.link = n.config.Transport.Link(added.rail, address, added)
+		p.paths = append(p.paths, added)
+	}
+}
+
+// Rails returns how many rails both ends have. Rail i of one is paired with rail i of the other.
+func (p *Peer) Rails() int { return len(p.paths) }
+
+// Link returns the link on a rail.
+func (p *Peer) Link(rail int) transport.Link { return p.paths[rail].link }
+
+// Speed returns the lower of the two ends' speeds on a rail.
+func (p *Peer) Speed(rail int) uint32 { return p.paths[rail].speed }
+
+// Down returns the rails that are out of use.
+func (p *Peer) Down() transport.RailSet { return p.down }
+
+// Vouch notes that a piece has been delivered over a rail, which took a round trip.
+func (p *Peer) Vouch(rail int) { p.paths[rail].vouchedAt, p.lastAnswer = p.node.now, p.node.now }
+
+// ActiveAt returns when the peer last reported pieces, of any sender, moving on a rail.
+func (p *Peer) ActiveAt(rail int) time.Duration { return p.paths[rail].activeAt }
+
+// RecoveredAt returns when a rail last answered after an outage.
+func (p *Peer) RecoveredAt(rail int) time.Duration { return p.paths[rail].recoveredAt }
+
+// send tells whether the network took a packet. An error counts as a loss,
+// which heartbeats deal with.
+func (t *path) send(packet []byte) bool {
+	if err := t.link.Send(packet); err != nil {
+		if errors.Is(err, transport.ErrAgain) {
+			return false
+		}
+		t.lastError = err
+		return true
+	}
+	traffic := &t.peer.node.Counters.Packets[t.rail]
+	traffic.BytesSent += uint64(len(packet))
+	traffic.Sent++
+	return true
+}
+
+// Disturbed has the peer probed soon, if anything waits on it. The answer shows
+// which packets were lost, and a refusal shows a death.
+func (t *path) Disturbed() { t.disturbed = true }
+
+// Refused notes half of the proof of a death. The other half is the same on every rail.
+func (t *path) Refused(cause error) {
+	t.peer.refused, t.lastError = t.peer.refused.With(t.rail), cause
+}
+
+func (t *path) ask() {
+	if !t.asking {
+		t.asking, t.askedAt = true, t.peer.node.now
+	}
+	t.fresh, t.owesProbe = false, true
+	if t.silent() {
+		t.renew()
+	}
+}
+
+func (t *path) silent() bool { return t.asking && t.peer.node.now-t.askedAt >= renewAfter }
+
+func (t *path) renew() {
+	if now := t.peer.node.now; t.renewedAt == 0 || now-t.renewedAt >= renewAfter {
+		t.renewedAt = now
+		t.link.Renew()
+	}
+}
+
+func (t *path) onProbe(g *greeting) {
+	p := t.peer
+	if t.heard != 0 && !before(t.heard, g.probe) {
+		p.node.Counters.Dropped++
+		return
+	}
+	if t.heard = g.probe; g.deaf {
+		t.renew() // it may be this end's connection that has backed off
+	}
+	t.owesEcho, p.owesGreetings, p.greetNow, p.blockedTicks = true, true, true, 0
+	p.Wake()
+}
+
+func (t *path) onEcho(g *greeting) {
+	p, now := t.peer, t.peer.node.now
+	if g.echo == 0 || !before(t.answered, g.echo) || before(p.probe, g.echo) {
+		return
+	}
+	if t.asking && now-t.askedAt >= quietInterval {
+		t.recoveredAt = now
+	}
+	if g.activity != t.activity {
+		t.activity, t.activeAt = g.activity, now
+	}
+	t.answered, t.fresh, t.asking, t.disturbed, t.lastError = g.echo, true, false, false, nil
+	// A mended rail can deliver old echoes long after their sender has frozen.
+	if p.echoed == 0 || before(p.echoed, g.echo) {
+		p.echoed, p.lastAnswer = g.echo, now
+	}
+	if t.rail == p.rail && p.sent > 0 && before(p.packets.At(0).probe, g.echo) {
+		// Small packets pass here and this one does not, as when the MTU is wrong.
+		if p.headLosses++; p.headLosses >= lossesToBlame && now-p.headSince >= blameAfter {
+			p.Blame(t.rail, "packets keep vanishing")
+		}
+		p.resend()
+	}
+}
+
+// judgeRails compares the rails' answers since the latest probe.
+func (p *Peer) judgeRails() {
+	answering := -1
+	for rail, path := range p.paths {
+		if path.fresh && (answering < 0 || p.down.Has(answering)) {
+			answering = rail
+		}
+	}
+	if answering < 0 {
+		return
+	}
+	if !p.paths[p.rail].fresh || p.down.Has(p.rail) && !p.down.Has(answering) {
+		p.rail = answering
+		p.resend()
+	}
+	n := p.node
+	for rail, path := range p.paths {
+		switch {
+		case !path.fresh && path.vouchedAt < p.probedAt:
+			path.upSince = n.wall
+			if path.misses++; path.misses >= missesToDown && !p.down.Has(rail) {
+				path.takeDown("no answer", firstHoldBack)
+			}
+		case p.down.Has(rail) && n.wall-path.upSince >= path.holdBack:
+			path.bringUp()
+		default:
+			path.misses = 0
+		}
+	}
+	if p.down.Len() == len(p.paths) {
+		p.paths[answering].bringUp() // no rail is held back while it is the only one
+	}
+}
+
+// Blame takes a rail out of use that carries heartbeats but loses what is larger,
+// unless it is the last.
+func (p *Peer) Blame(rail int, fault string) {
+	if !p.down.Has(rail) && p.down.Len()+1 < len(p.paths) {
+		p.paths[rail].takeDown("heartbeats get through but "+fault+" (check the firewall and the MTU)", firstDataHoldBack)
+	}
+}
+
+func (t *path) takeDown(fault string, leastHoldBack time.Duration) {
+	p, n := t.peer, t.peer.node
+	if n.wall-t.downAt > flapMemory {
+		t.holdBack = 0
+	}
+	t.holdBack = min(max(2*t.holdBack, leastHoldBack), lastHoldBack)
+	t.downAt, t.upSince = n.wall, n.wall
+	p.down = p.down.With(t.rail)
+	n.Counters.Failovers++
+	p.Log(slog.LevelWarn, fmt.Sprintf("%s on rail %s; carrying on over the others, and taking it back once it has answered for %v",
+		fault, n.rails[t.rail].Name, t.holdBack))
+}
+
+func (t *path) bringUp() {
+	p := t.peer
+	p.down, t.misses, t.downAt = p.down.Without(t.rail), 0, p.node.wall
+	p.Log(slog.LevelInfo, "rail "+p.node.rails[t.rail].Name+" answers again")
+}

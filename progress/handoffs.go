@@ -1,9 +1,0 @@
-//go:build !race
-
-package progress
-
-// handOffs has work to do only under the race detector.
-type handOffs struct{}
-
-func (handOffs) release() {}
-func (handOffs) acquire() {}
