@@ -67,19 +67,19 @@ func (rt *Runtime) connOptions(opts []ConnOption) (o connOptions, err error) {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	if count := len(rt.network.devices); o.device < 0 || o.device >= count {
+	if count := len(rt.devices); o.device < 0 || o.device >= count {
 		return o, fmt.Errorf("weft: there is no device %d: the devices are 0 to %d", o.device, count-1)
 	}
 	return o, nil
 }
 
 // carrierOf returns the device whose interface has an address, or else the first.
-func (t *transport) carrierOf(address net.Addr) int {
+func (rt *Runtime) carrierOf(address net.Addr) int {
 	local, ok := address.(*net.TCPAddr)
-	if !ok || len(t.devices) == 1 {
+	if !ok || len(rt.devices) == 1 {
 		return 0
 	}
-	return max(0, slices.IndexFunc(t.devices, func(d Device) bool {
+	return max(0, slices.IndexFunc(rt.devices, func(d Device) bool {
 		nic, err := net.InterfaceByName(d.Rails[0])
 		if err != nil {
 			return false

@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/record"
 	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/supervisor"
 )
 
 // Both ends of a handshake do the same. They swap hellos, and then, for shared
@@ -35,29 +36,34 @@ type handshake struct {
 func (h handshake) run(o connOptions) (*Conn, error) {
 	var ours hello
 	if !o.chosen {
-		ours.Memory, o.device = h.rt.identity, h.rt.network.carrierOf(h.stream.LocalAddr())
-	}
-	if h.rt.sharedFailed.Load() {
-		ours.Memory = ""
+		ours.Memory, o.device = h.rt.identity, h.rt.carrierOf(h.stream.LocalAddr())
 	}
 	theirs, err := swap(h.stream, ours)
 	if err != nil {
 		return nil, err
 	}
 	if ours.Memory == "" || ours != theirs {
-		return h.over(h.rt.network, o.device, nil)
+		return h.over(o.device)
 	}
-	shared, err := h.rt.sharedMemory()
-	c, sharedErr := h.over(shared, 0, err)
+	c, sharedErr := h.over(supervisor.SharedMemory)
 	if sharedErr == nil || h.cutShort(sharedErr) {
 		return c, sharedErr
 	}
-	// A peer that has died says nothing about shared memory.
-	if c, err = h.over(h.rt.network, o.device, nil); !h.cutShort(err) {
-		h.rt.sharedFailed.Store(true)
-		h.rt.log.Warn("shared memory has failed, so new connections use the network", "error", sharedErr)
+	// The trouble may be this peer's alone, or pass, so the next connection tries again.
+	if c, err = h.over(o.device); err == nil {
+		h.warnOfFallback(sharedErr)
 	}
 	return c, err
+}
+
+// fallbackPeriod keeps a process that can never make rings from filling its log and its peers'.
+const fallbackPeriod = 10 * time.Second
+
+func (h handshake) warnOfFallback(cause error) {
+	now, last := time.Now(), h.rt.lastFallback.Load()
+	if (last == nil || now.Sub(*last) >= fallbackPeriod) && h.rt.lastFallback.CompareAndSwap(last, &now) {
+		h.rt.log.Warn("shared memory has failed for a connection, so it uses the network", "peer", h.stream.RemoteAddr(), "error", cause)
+	}
 }
 
 func (h handshake) cutShort(err error) bool {
@@ -65,16 +71,14 @@ func (h handshake) cutShort(err error) bool {
 	return broken || h.ctx.Err() != nil
 }
 
-// over tries one transport, or tells the peer why it cannot. Unless the stream
+// over tries one device, or tells the peer why it cannot. Unless the stream
 // itself fails, it succeeds at both ends or at neither.
-func (h handshake) over(t *transport, device int, err error) (*Conn, error) {
-	var listener *endpoint.Listener
+func (h handshake) over(device int) (*Conn, error) {
 	var handle []byte
+	listener, err := h.rt.engine.Listen(owner, device)
 	if err == nil {
-		if listener, err = t.Listen(owner, device); err == nil {
-			defer listener.Close()
-			handle = listener.Handle()
-		}
+		defer listener.Close()
+		handle = listener.Handle()
 	}
 	theirs, swapErr := swap(h.stream, report(handle, err))
 	if err = verdict(swapErr, err, theirs); err != nil {
@@ -93,14 +97,14 @@ func (h handshake) over(t *transport, device int, err error) (*Conn, error) {
 		}
 		heard <- err
 	}()
-	out, in, err := pair(ctx, t, device, listener, theirs.Handle)
+	out, in, err := pair(ctx, h.rt.engine, device, listener, theirs.Handle)
 	swapErr = record.Write(h.stream, report(nil, err))
 	swapErr = streamFailure(<-heard, swapErr)
 	if errors.Is(err, context.Canceled) && outcome.Error != "" {
 		err = nil // theirs is the cause
 	}
 	if err = verdict(swapErr, err, outcome); err == nil {
-		return &Conn{rt: h.rt, device: t.devices[device], remote: h.stream.RemoteAddr(),
+		return &Conn{rt: h.rt, device: h.rt.device(device), remote: h.stream.RemoteAddr(),
 			engine: out.Engine(), out: half{Conn: out}, in: half{Conn: in}}, nil
 	}
 	for _, c := range []*endpoint.Conn{out, in} {
@@ -112,8 +116,8 @@ func (h handshake) over(t *transport, device int, err error) (*Conn, error) {
 }
 
 // pair dials the peer and accepts its call. It returns what it has opened, even with an error.
-func pair(ctx context.Context, t *transport, device int, l *endpoint.Listener, handle []byte) (out, in *endpoint.Conn, err error) {
-	if out, err = t.Dial(owner, device, handle, endpoint.DialOptions{Announce: true}); err != nil {
+func pair(ctx context.Context, engine *supervisor.Runtime, device int, l *endpoint.Listener, handle []byte) (out, in *endpoint.Conn, err error) {
+	if out, err = engine.Dial(owner, device, handle, endpoint.DialOptions{Announce: true}); err != nil {
 		return nil, nil, err
 	}
 	for dialled, knocked := out.Ready(), l.Ready(); err == nil && (dialled != nil || in == nil); {
@@ -164,7 +168,7 @@ func swap[T any](stream net.Conn, ours T) (T, error) {
 	return theirs, streamFailure(err, <-written)
 }
 
-// A streamError ends a handshake, where any other leaves the next transport to try.
+// A streamError ends a handshake, where any other leaves the next device to try.
 type streamError struct{ failure }
 
 func streamFailure(read, write error) error {

@@ -2,7 +2,6 @@ package weft
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -29,7 +28,8 @@ var unclosed sync.Map
 type Runtime struct {
 	settings config.Settings
 	log      *slog.Logger
-	network  *transport
+	engine   *supervisor.Runtime
+	devices  []Device
 	identity string // see rings.Identity; empty if shared memory is not to be used
 
 	open       context.Context // ends when Close begins
@@ -37,21 +37,11 @@ type Runtime struct {
 	connecting sync.WaitGroup
 	closeOnce  func() error
 
-	sharedOnce sync.Once
-	shared     *transport // started by the first connection within this host
-	sharedErr  error
-	// sharedFailed spares later connections the wait for the same failure.
-	sharedFailed atomic.Bool
+	lastFallback atomic.Pointer[time.Time] // when it last warned that a connection could not use shared memory
 
 	mu       sync.Mutex
 	children map[io.Closer]struct{}
 	buffers  atomic.Pointer[[]*Buffer] // by address; replaced whole, under mu
-}
-
-// A transport is the engine on one provider.
-type transport struct {
-	*supervisor.Runtime
-	devices []Device
 }
 
 // A Device is a NIC, or several that carry a connection together as rails.
@@ -91,9 +81,10 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	disableProviderCache()
 
 	rt := &Runtime{settings: o.settings, log: o.log, children: map[io.Closer]struct{}{}}
-	if rt.network, err = startTransport(supervisor.Options{Settings: o.settings, Log: o.log}); err != nil {
+	if rt.engine, err = supervisor.Start(supervisor.Options{Settings: o.settings, Log: o.log}); err != nil {
 		return nil, translate(err, "")
 	}
+	rt.devices = describe(rt.engine.Devices())
 	if o.settings.Provider == "" && len(o.settings.Rails) == 0 {
 		rt.identity = rings.Identity()
 	}
@@ -113,35 +104,28 @@ func disableProviderCache() {
 	}
 }
 
-func startTransport(o supervisor.Options) (*transport, error) {
-	engine, err := supervisor.Start(o)
-	if err != nil {
-		return nil, err
-	}
-	t := &transport{Runtime: engine}
-	for index, d := range engine.Devices() {
+func describe(found []supervisor.Device) (devices []Device) {
+	for index, d := range found {
 		device := Device{Index: index, Name: d.Name, Provider: d.NICs[0].Provider, PCIPath: d.PCIPath, Speed: d.Speed}
 		for _, nic := range d.NICs {
 			device.Rails = append(device.Rails, nic.Name)
 		}
-		t.devices = append(t.devices, device)
+		devices = append(devices, device)
 	}
-	return t, nil
+	return devices
 }
 
-func (rt *Runtime) sharedMemory() (*transport, error) {
-	rt.sharedOnce.Do(func() {
-		o := supervisor.Options{Settings: rt.settings, Log: rt.log, SharedMemory: true}
-		if rt.shared, rt.sharedErr = startTransport(o); rt.sharedErr == nil {
-			rt.shared.devices[0].Index = -1
-		}
-	})
-	return rt.shared, rt.sharedErr
+func (rt *Runtime) device(index int) Device {
+	if index == supervisor.SharedMemory {
+		const name = rings.Provider
+		return Device{Index: index, Name: name, Provider: name, Speed: rings.Speed * 1e6, Rails: []string{name}}
+	}
+	return rt.devices[index]
 }
 
 // Devices lists the devices, of which there is at least one.
 func (rt *Runtime) Devices() []Device {
-	devices := slices.Clone(rt.network.devices)
+	devices := slices.Clone(rt.devices)
 	for i := range devices {
 		devices[i] = devices[i].clone()
 	}
@@ -176,13 +160,7 @@ func (rt *Runtime) close() error {
 	for _, buffer := range *rt.buffers.Load() {
 		buffer.release()
 	}
-	var sharedErr error
-	if rt.shared != nil {
-		closing.Go(func() { sharedErr = rt.shared.Stop() })
-	}
-	err := rt.network.Stop()
-	closing.Wait()
-	return errors.Join(err, sharedErr)
+	return rt.engine.Stop()
 }
 
 // whileOpen runs f under the lock, unless Close has begun.

@@ -2,10 +2,16 @@ package weft_test
 
 import (
 	"fmt"
+	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"reflect"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/inspect"
 	"github.com/weft/weft/internal/jobtest"
 	"github.com/weft/weft/internal/record"
 )
@@ -129,17 +136,17 @@ func held(r rig) string {
 	return fmt.Sprintf("%d rings and %d descriptors", strings.Count(string(maps), "weft-ring"), len(descriptors))
 }
 
-func TestOnlyAFailureOfSharedMemoryItselfTurnsItOff(t *testing.T) {
+// A peer that fails shared memory may then die, or go on to the network and fail there too.
+func TestOnePeersFailureLeavesSharedMemoryOn(t *testing.T) {
 	type message struct{ Memory, Error string }
-	// The peer fails shared memory, and then dies or goes on to the network.
-	for transports, wantShared := range map[int]bool{1: true, 2: false} {
-		r := newRig(t)
+	r := newRig(t)
+	for attempts := 1; attempts <= 2; attempts++ {
 		ours, theirs := net.Pipe()
 		go func() {
 			defer theirs.Close()
 			hello, _ := record.Read[message](theirs, record.Small)
 			_ = record.Write(theirs, hello)
-			for range transports {
+			for range attempts {
 				_, _ = record.Read[message](theirs, record.Small)
 				_ = record.Write(theirs, message{Error: "no luck"})
 			}
@@ -147,8 +154,67 @@ func TestOnlyAFailureOfSharedMemoryItselfTurnsItOff(t *testing.T) {
 		if _, err := r.client.Connect(r.ctx, ours); err == nil {
 			t.Fatal("it connected to nobody")
 		}
-		if client, _ := r.connect(); (client.Device().Provider == "memory") != wantShared {
-			t.Errorf("after a peer that tried %d transports, got %+v", transports, client.Device())
+		if client, _ := r.connect(); client.Device().Provider != "memory" {
+			t.Errorf("after a peer that made %d attempts, got %+v", attempts, client.Device())
+		}
+	}
+}
+
+func TestSharedMemoryIsADeviceOfTheOneRuntime(t *testing.T) {
+	folder := t.TempDir()
+	t.Setenv("WEFT_INSPECT_DIR", folder)
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil || free.Close() != nil {
+		t.Fatal("there is no free port: ", err)
+	}
+	t.Setenv("WEFT_METRICS", free.Addr().String())
+	t.Setenv("WEFT_PROTOCOL", "sendrecv") // which is the network's alone
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { log.Close() })
+	r := newRig(t, weft.WithLogger(slog.New(slog.NewTextHandler(log, nil))))
+	network := len(r.client.Devices())
+	wantDevices := func(count int) {
+		t.Helper()
+		processes, err := inspect.Gather(r.ctx, folder, os.Getpid())
+		if r.must(err); len(processes) != 1 || len(processes[0].Runtimes) != 2 {
+			t.Fatalf("the client and the server are shown as %+v", processes)
+		}
+		for _, shown := range processes[0].Runtimes {
+			if len(shown.Devices) != count || (shown.Devices[count-1].Provider == "memory") != (count > network) {
+				t.Errorf("want %d devices, got %+v", count, shown.Devices)
+			}
+		}
+	}
+	wantDevices(network)
+	client, server := r.connect()
+	r.works(client, server, large)
+	wantDevices(network + 1)
+	want := weft.Device{Index: -1, Name: "memory", Provider: "memory", Speed: 100e9, Rails: []string{"memory"}}
+	if got := client.Device(); !reflect.DeepEqual(got, want) || len(r.client.Devices()) != network {
+		t.Errorf("got %+v, among %+v", got, r.client.Devices())
+	}
+
+	logged, err := os.ReadFile(log.Name())
+	r.must(err)
+	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, regexp.MustCompile(`http://\S+/metrics`).FindString(string(logged)), nil)
+	r.must(err)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	r.must(err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	r.must(err)
+	for pattern, count := range map[string]int{
+		`weft_runtime_info{.*protocol="rdma",provider="memory",runtime="[23]"} 1`:                2,
+		`weft_sent_messages_total{device="memory",runtime="[23]"} [1-9]`:                         1,
+		`weft_rail_sent_bytes_total{device="memory",nic="memory",rail="0",runtime="[23]"} [1-9]`: 2,
+		`weft_domains{device="memory"`:                                                           2,
+	} {
+		if got := len(regexp.MustCompile(pattern).FindAll(page, -1)); got != count {
+			t.Errorf("%s is there %d times, not %d, in\n%s", pattern, got, count, page)
 		}
 	}
 }
@@ -162,6 +228,9 @@ func TestProcessThatCannotMakeRingsUsesTheNetwork(t *testing.T) {
 	}
 	r.works(conn, conn, large)
 	echo.Await("make a ring: file too large")
+	if _, other := r.connect(); other.Device().Provider != "memory" {
+		t.Errorf("another peer got %+v", other.Device())
+	}
 }
 
 // A ring takes one descriptor to accept, and another to receive.
@@ -185,7 +254,7 @@ func TestReceiverOutOfDescriptorsSaysSoAndRecovers(t *testing.T) {
 		r.must(unix.Prlimit(echo.Process.Pid, unix.RLIMIT_NOFILE, &tight, nil))
 		data := randomBytes(large)
 		sent := conn.StartSend(1, data)
-		echo.Await("cannot accept a ring: too many open files; raise ulimit -n")
+		echo.Await("cannot accept a ring: too many open files: this process is out of descriptors")
 
 		r.must(unix.Prlimit(echo.Process.Pid, unix.RLIMIT_NOFILE, &usual, nil))
 		r.wait(sent)

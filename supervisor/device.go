@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/domain"
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/stats"
+	"github.com/weft/weft/internal/transport/rings"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -46,7 +47,17 @@ func newDevice(described Device, m *machine) *device {
 	for _, nic := range described.NICs {
 		d.current.ended.Rails = append(d.current.ended.Rails, stats.Traffic{NIC: nic.Name})
 	}
+	if described.isSharedMemory() {
+		d.current.ended.Rails = []stats.Traffic{{NIC: rings.Provider}}
+	}
 	return d
+}
+
+func (d *device) provider() string {
+	if d.isSharedMemory() {
+		return rings.Provider
+	}
+	return d.NICs[0].Provider
 }
 
 func (d *device) state() deviceState {
@@ -180,7 +191,7 @@ func (d *device) bury(stopped actors.ChildStopped) {
 
 func (d *device) snapshot(detailed bool) stats.Device {
 	s := d.state()
-	described := stats.Device{Name: d.Name, Restarts: s.restarts, Totals: s.ended, Domains: make([]stats.Domain, len(s.domains))}
+	described := stats.Device{Name: d.Name, Provider: d.provider(), Restarts: s.restarts, Totals: s.ended, Domains: make([]stats.Domain, len(s.domains))}
 	if s.failure != nil {
 		described.Error = s.failure.Error()
 	}

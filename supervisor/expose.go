@@ -10,12 +10,12 @@ import (
 
 // expose opens the runtime to `weft inspect` and to Prometheus. A job runs without either.
 func (r *Runtime) expose() {
-	settings, log, rank := r.machine.settings, r.machine.log, -1
+	settings, log := r.machine.settings, r.machine.log
 	if place, err := launcher.Detect(config.Getenv); err == nil {
-		rank = place.Rank
+		r.rank = place.Rank
 	}
 	if settings.InspectDir != "" {
-		stop, err := inspect.Serve(settings.InspectDir, rank, func() stats.Runtime { return r.Snapshot(true) })
+		stop, err := inspect.Serve(settings.InspectDir, r.rank, func() stats.Runtime { return r.Snapshot(true) })
 		if err != nil {
 			log.Info("`weft inspect` will not see this process: " + err.Error() + "; set WEFT_INSPECT_DIR to a folder that can be written")
 		} else {
@@ -23,12 +23,21 @@ func (r *Runtime) expose() {
 		}
 	}
 	if settings.Metrics != "" {
-		address, stop, err := metrics.Serve(settings.Metrics, rank, func() stats.Runtime { return r.Snapshot(false) })
+		address, err := r.serveMetrics(func() stats.Runtime { return r.snapshotOf(r.numbered(), false) })
 		if err != nil {
 			log.Warn("no metrics are served: " + err.Error() + "; correct WEFT_METRICS")
 		} else {
 			log.Info("metrics are at http://" + address + "/metrics")
-			r.servers = append(r.servers, stop)
+			r.servesMetrics = true
 		}
 	}
+}
+
+// serveMetrics is called with mu held, or before the runtime is shared.
+func (r *Runtime) serveMetrics(snapshot func() stats.Runtime) (address string, err error) {
+	address, stop, err := metrics.Serve(r.machine.settings.Metrics, r.rank, snapshot)
+	if err == nil {
+		r.servers = append(r.servers, stop)
+	}
+	return address, err
 }

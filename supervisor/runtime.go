@@ -41,18 +41,19 @@ type Options struct {
 	NCCL bool
 	// MakeRoom, if set, is told how many domains there will be before another starts, and may refuse.
 	MakeRoom func(domains int) error
-	// SharedMemory makes the rings within this host the one device, in place of libfabric's.
-	SharedMemory bool
 }
 
 // Runtime is the root of one tree. Its methods are safe from any goroutine.
 type Runtime struct {
 	ref     *actors.Ref
 	machine *machine
-	servers []func() // stop what expose started
+	rank    int // the launcher's; negative: none
 
-	mu      sync.Mutex
-	devices []*device
+	mu            sync.Mutex
+	devices       []*device
+	shared        *device  // nil until it is first used
+	servers       []func() // stop what expose started
+	servesMetrics bool
 }
 
 // Start finds the devices. It leaves nothing open: a domain opens at the first
@@ -69,7 +70,7 @@ func Start(o Options) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Runtime{machine: m, ref: actors.Spawn(system(), "runtime", runtimeActor{m})}
+	r := &Runtime{machine: m, rank: -1, ref: actors.Spawn(system(), "runtime", runtimeActor{m})}
 	for _, described := range found {
 		if err := r.add(described); err != nil {
 			return nil, errors.Join(err, r.Stop())
@@ -97,25 +98,52 @@ func (runtimeActor) Drain(c *actors.Context) { c.Finish() }
 func (r runtimeActor) Release(error)         { r.machine.found.Close() }
 
 // add is called with mu held, or before the runtime is shared.
-func (r *Runtime) add(described Device) (err error) {
-	d := newDevice(described, r.machine)
-	d.ref, err = actors.Ask(r.ref, askPatience, func(reply actors.Reply[*actors.Ref]) actors.Message { return addDevice{d, reply} })
+func (r *Runtime) add(described Device) error {
+	d, err := r.spawn(described)
 	if err == nil {
 		r.devices = append(r.devices, d)
 	}
 	return err
 }
 
-func (r *Runtime) all() []*device {
+func (r *Runtime) spawn(described Device) (d *device, err error) {
+	d = newDevice(described, r.machine)
+	d.ref, err = actors.Ask(r.ref, askPatience, func(reply actors.Reply[*actors.Ref]) actors.Message { return addDevice{d, reply} })
+	return d, err
+}
+
+// numbered returns the devices that are made of NICs, by index.
+func (r *Runtime) numbered() []*device {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clip(r.devices)
 }
 
+// all returns the numbered devices, and then shared memory if it has been used.
+func (r *Runtime) all() []*device {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.shared == nil {
+		return slices.Clip(r.devices)
+	}
+	return append(slices.Clip(r.devices), r.shared)
+}
+
+func (r *Runtime) device(index int) (*device, error) {
+	if index == SharedMemory && !r.machine.forNCCL {
+		return r.sharedMemory()
+	}
+	devices := r.numbered()
+	if index < 0 || index >= len(devices) {
+		return nil, &wire.Error{Kind: wire.BadArgument, Cause: fmt.Sprintf("device %d does not exist: there are %d", index, len(devices))}
+	}
+	return devices[index], nil
+}
+
 // Devices describes the devices: the physical ones, then those made by Fuse.
 func (r *Runtime) Devices() []Device {
 	var described []Device
-	for _, d := range r.all() {
+	for _, d := range r.numbered() {
 		described = append(described, d.Device)
 	}
 	return described
@@ -159,9 +187,9 @@ func (r *Runtime) Dial(owner uint64, device int, handle []byte, o endpoint.DialO
 
 // withEndpoint calls use with the endpoint that serves the calling thread.
 func withEndpoint[T any](r *Runtime, index int, use func(*endpoint.Endpoint) (*T, error)) (*T, error) {
-	devices := r.all()
-	if index < 0 || index >= len(devices) {
-		return nil, &wire.Error{Kind: wire.BadArgument, Cause: fmt.Sprintf("device %d does not exist: there are %d", index, len(devices))}
+	d, err := r.device(index)
+	if err != nil {
+		return nil, err
 	}
 	thread := 0
 	if r.machine.settings.Scope == config.ScopeThread {
@@ -169,7 +197,7 @@ func withEndpoint[T any](r *Runtime, index int, use func(*endpoint.Endpoint) (*T
 	}
 	// A domain can end between being chosen and being asked. The device then starts another.
 	for {
-		e, err := devices[index].endpointFor(thread)
+		e, err := d.endpointFor(thread)
 		if err != nil {
 			return nil, err
 		}
@@ -193,7 +221,11 @@ func (r *Runtime) Release(owner uint64) {
 // Stop stops the tree, from the leaves up. It fails only if a domain is stuck.
 func (r *Runtime) Stop() error {
 	r.ref.Stop()
-	for _, stop := range r.servers {
+	r.mu.Lock()
+	servers := r.servers
+	r.servers, r.servesMetrics = nil, false
+	r.mu.Unlock()
+	for _, stop := range servers {
 		stop()
 	}
 	timeout := time.NewTimer(stopPatience)
@@ -208,8 +240,10 @@ func (r *Runtime) Stop() error {
 
 // Snapshot describes the tree, with its peers and connections if detailed. It
 // answers within about a second even if domains are stuck.
-func (r *Runtime) Snapshot(detailed bool) stats.Runtime {
-	m, devices := r.machine, r.all()
+func (r *Runtime) Snapshot(detailed bool) stats.Runtime { return r.snapshotOf(r.all(), detailed) }
+
+func (r *Runtime) snapshotOf(devices []*device, detailed bool) stats.Runtime {
+	m := r.machine
 	host, _ := os.Hostname() // only for people
 	s := stats.Runtime{Host: host, Process: os.Getpid(), Libfabric: m.found.Library, Provider: m.provider(),
 		Protocol: m.settings.Protocol.String(), Devices: make([]stats.Device, len(devices))}

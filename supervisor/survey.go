@@ -73,9 +73,6 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL, makeRoom: o.MakeRoom,
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
-	if o.SharedMemory {
-		return m, m.overSharedMemory(), nil
-	}
 	query, noDriver := Query(m.settings), errHostMemoryOnly
 	if o.NCCL {
 		if m.driver, noDriver = gpu.Load(); noDriver == nil {
@@ -119,14 +116,6 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 }
 
 func (m *machine) provider() string { return m.found.NICs[0].Provider }
-
-func (m *machine) overSharedMemory() []Device {
-	nic := &fabric.NIC{Name: "memory", Provider: "memory", Speed: 100e9}
-	m.found = fabric.Discovery{NICs: []*fabric.NIC{nic}, Library: fabric.Library()}
-	m.settings.Protocol, m.physical = config.ProtocolRDMA, 1
-	return []Device{{NoDeviceMemory: errHostMemoryOnly,
-		Device: topology.Device{Name: nic.Name, Speed: nic.Speed, NICs: m.found.NICs, Members: []int{0}}}}
-}
 
 // chooseProtocol returns the reason for its choice.
 func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) string {
@@ -200,11 +189,12 @@ func (m *machine) announce(protocolReason string, devices []Device) {
 }
 
 func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
-	if m.provider() == "memory" {
-		d.NICs = nil
+	settings := m.settings
+	if d.isSharedMemory() {
+		settings.Protocol = sharedProtocol
 	}
 	return domain.Config{
-		Config: endpoint.Config{Settings: m.settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
+		Config: endpoint.Config{Settings: settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
 			Whole128: m.whole128, Transient: forOneThread, Log: m.log},
 		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
 	}

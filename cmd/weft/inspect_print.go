@@ -133,7 +133,11 @@ func (f inspectFlags) processTree(p inspect.Process) *tree {
 	for _, r := range p.Runtimes {
 		runtime := root.addf("runtime: libfabric %s, provider %s, protocol %s", r.Libfabric, r.Provider, r.Protocol)
 		for _, d := range r.Devices {
-			device := runtime.addf("device %s: %d messages sent, %d received; %s, %s, %s", d.Name, d.Totals.MessagesSent, d.Totals.MessagesReceived,
+			name := d.Name
+			if d.Provider != "" && d.Provider != r.Provider {
+				name += ", provider " + d.Provider
+			}
+			device := runtime.addf("device %s: %d messages sent, %d received; %s, %s, %s", name, d.Totals.MessagesSent, d.Totals.MessagesReceived,
 				counted(int(d.Totals.Failovers), "failover"), counted(int(d.Totals.Timeouts), "timeout"), counted(int(d.Restarts), "restart"))
 			if d.Error != "" {
 				device.addf("FAILED: %s", d.Error)

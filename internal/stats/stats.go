@@ -16,9 +16,10 @@ type Runtime struct {
 	Devices   []Device `json:"devices"`
 }
 
-// Device is one or more NICs. Its figures include domains that have ended.
+// Device is one or more NICs, or shared memory. Its figures include domains that have ended.
 type Device struct {
 	Name     string   `json:"name"`
+	Provider string   `json:"provider"` // the runtime's, but for shared memory
 	Restarts uint64   `json:"restarts"`
 	Error    string   `json:"error,omitempty"` // why it serves nobody any more
 	Totals   Totals   `json:"totals"`

@@ -76,7 +76,7 @@ func (m *memory) Rails() []transport.Rail {
 
 func (m *memory) Link(_ int, address string, events transport.LinkEvents) transport.Link {
 	l := &link{port: port{memory: m}, address: address, listener: events}
-	l.port.open()
+	l.open()
 	return l
 }
 
