@@ -96,6 +96,14 @@ func onEachProvider(t *testing.T, test func(rig), opts ...weft.Option) {
 	}
 }
 
+// within shortens the rig's patience.
+func (r rig) within(limit time.Duration) rig {
+	ctx, cancel := context.WithTimeout(r.ctx, limit)
+	r.Cleanup(cancel)
+	r.ctx = ctx
+	return r
+}
+
 func (r rig) open(opts ...weft.Option) *weft.Runtime {
 	rt, err := weft.Open(r.ctx, append([]weft.Option{quiet}, opts...)...)
 	r.must(err)

@@ -21,6 +21,25 @@ func (c *Cluster) OneSubnet(order ...int) {
 	}
 }
 
+// Delivered returns how many bytes the switch has delivered to a machine on a rail.
+func (c *Cluster) Delivered(machine, rail int) int64 { return c.hub.BytesSent(port(machine, rail)) }
+
+// SetMTU sets the machines' MTU on a rail, and leaves the switch's at 1,500.
+// Above that, small packets pass and large ones vanish.
+func (c *Cluster) SetMTU(rail, bytes int) {
+	for _, m := range c.Machines {
+		m.IP("link set %s mtu %d gso_max_segs 1", Rail(rail), bytes)
+	}
+}
+
+// DropLarge drops a rail's packets of more than 1,000 bytes, and returns how to mend it.
+func (c *Cluster) DropLarge(rail int) (mend func()) {
+	for n := range c.Machines {
+		c.nft(fmt.Sprintf("add rule bridge faults fuse iifname %q meta length > 1000 drop", port(n, rail)))
+	}
+	return func() { c.nft("flush chain bridge faults fuse") }
+}
+
 // Sysctl sets some of the machine's network settings, each as NAME=VALUE.
 func (m *Machine) Sysctl(settings ...string) {
 	m.t.Helper()

@@ -5,14 +5,19 @@ package networks
 
 import (
 	"flag"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/internal/jobtest"
 	"github.com/weft/weft/tests/harness"
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(jobtest.ChildVariable) != "" {
+		jobtest.Main(m, playRank)
+	}
 	_ = flag.Set("test.parallel", "6") // the tests mostly wait for the kernel to bring links up
 	harness.Main(m)
 }

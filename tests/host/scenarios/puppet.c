@@ -12,11 +12,13 @@
 // use the same ID, which seeds the messages. The end of the input unloads the plugin. While it has
 // work, it says "starved 0 TIME NANOSECONDS" now and then: how long it has waited for a core in all.
 //
-// Options: hostname=NAME, largest=BYTES of a message, pace=MILLISECONDS between sends.
+// Options: hostname=NAME, largest=BYTES of a message, pace=MILLISECONDS between sends,
+// uniform=1 to make every message the largest, slots=COUNT to take less memory for long ones.
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/param.h>
 
 #include "../host.h"
 
@@ -37,6 +39,8 @@ static end_t ends[ENDS_MAX];
 static buffer_t retired[RETIRED];  // of closed connections, still watched
 static size_t largest;
 static double pace;
+static bool uniform;
+static long slots;
 
 static void report(const char *event, long id) { printf("%s %ld %.6f\n", event, id, now()); }
 
@@ -51,13 +55,14 @@ static uint64_t seed_of(const end_t *e, long message) { return ((uint64_t)e->id 
 // Messages that are copied, that take one rail and that are striped take turns.
 // Every other stretch keeps one size, which sendrecv guesses at.
 static size_t size_of(const end_t *e, long message) {
+  if (uniform) return largest;
   if (message / SLOTS % 2) return 12 * KIB % (largest + 1);
   uint64_t mixed = seed_of(e, message) * 0x9E3779B97F4A7C15u >> 20;
   size_t sizes[] = {mixed % 65, mixed % (16 * KIB), largest / 2 + mixed % (largest / 2)};
   return sizes[message % 3] % (largest + 1);
 }
 
-static size_t slot_of(long message) { return message % SLOTS * largest; }
+static size_t slot_of(long message) { return message % slots * largest; }
 
 static int post_next(end_t *e) {
   channel_t *channel = &e->channel;
@@ -98,7 +103,7 @@ static void note_failure(end_t *e, int result) {
 static int move_messages(end_t *e) {
   int result = NCCL_SUCCESS;
   for (int done = 1; !result && done && e->finished < e->posted;) result = test_oldest(e, &done);
-  while (!result && e->posted < e->allowed && e->posted - e->finished < IN_FLIGHT && now() >= e->next_send)
+  while (!result && e->posted < e->allowed && e->posted - e->finished < MIN(IN_FLIGHT, slots) && now() >= e->next_send)
     result = post_next(e);
   return result;
 }
@@ -108,7 +113,7 @@ static int establish(end_t *e) {
   bool sends = e->state == CONNECTING;
   int result = sends ? net_connect(&e->handle, &comm) : net_accept(e->listener, &comm);
   if (result || !comm) return result;
-  e->channel = channel_over(comm, sends, SLOTS * largest);
+  e->channel = channel_over(comm, sends, slots * largest);
   e->state = OPEN;
   report("open", e->id);
   return NCCL_SUCCESS;
@@ -211,6 +216,8 @@ SCENARIO(puppet, 1) {
   const char *hostname = text_option("hostname", NULL);
   if (hostname) CHECK(!unshare(CLONE_NEWUTS) && !sethostname(hostname, strlen(hostname)), "name this host: %m");
   largest = option("largest", 256 * KIB);
+  uniform = option("uniform", 0);
+  slots = option("slots", SLOTS);
   pace = option("pace", 30) / 1e3;
   FILE *commands = fdopen(3, "r");
   CHECK(commands, "this scenario takes its commands from descriptor 3: %m");
