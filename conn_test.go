@@ -90,15 +90,16 @@ func TestCancellingAWaitingReceiveIsHarmless(t *testing.T) {
 	})
 }
 
-func TestCancellingASendClosesOnlyItsConnection(t *testing.T) {
+func TestCancellingAnUnmatchedSendKeepsItsConnection(t *testing.T) {
 	onEachProvider(t, func(r rig) {
 		client, server := r.connect()
-		other, otherServer := r.connect()
 		r.is(client.Send(briefly(r, 20*time.Millisecond), 1, make([]byte, large)), context.DeadlineExceeded)
-		r.is(client.Send(r.ctx, 1, nil), weft.ErrClosed)
-		_, err := server.RecvMessage(r.ctx, 1)
-		r.is(err, weft.ErrPeerClosed)
-		r.works(other, otherServer, large)
+		r.must(client.Send(r.ctx, 1, []byte("next")))
+		got, err := server.RecvMessage(r.ctx, 1)
+		if r.must(err); string(got.Data) != "next" {
+			r.Errorf("got %d bytes", len(got.Data))
+		}
+		r.works(client, server, large)
 	})
 }
 
