@@ -101,6 +101,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 		return nil, nil, err
 	}
 	m.checkAddresses(grouped)
+	m.host.ReportUnusedRDMA(found.NICs, m.settings, m.log)
 	m.physical = len(grouped)
 	devices := make([]Device, len(grouped))
 	for i, device := range grouped {

@@ -2,7 +2,7 @@
 // up each device, where they sit, and the defaults that the platform wants.
 //
 // A runtime calls it in this order: Detect, ApplyDefaults, (libfabric finds the
-// NICs), Devices; and under NCCL then CheckGPUDirect, ApplyNCCLDefaults,
+// NICs), Devices, ReportUnusedRDMA; and under NCCL then CheckGPUDirect, ApplyNCCLDefaults,
 // Publish, Order and LimitProtocols. Every step may be repeated by a later start.
 package topology
 
@@ -15,6 +15,7 @@ import (
 
 // A Host is what sysfs says about the machine. It is immutable.
 type Host struct {
+	sysfs    string
 	product  string
 	platform platform
 	gpus     []pciPath // by address
@@ -42,7 +43,7 @@ func Detect(sysfs string) *Host {
 	if resolved, err := filepath.EvalSymlinks(sysfs); err == nil {
 		sysfs = resolved // as the NICs' paths are
 	}
-	h := &Host{product: attribute(sysfs, "class/dmi/id/product_name")}
+	h := &Host{sysfs: sysfs, product: attribute(sysfs, "class/dmi/id/product_name")}
 	if h.product == "" {
 		h.product = attribute(sysfs, "devices/virtual/dmi/id/product_name")
 	}

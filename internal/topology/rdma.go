@@ -1,0 +1,140 @@
+package topology
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/config"
+	"github.com/weft/weft/internal/fabric"
+)
+
+// An rdmaNIC is the folder of an InfiniBand, RoCE or iWARP NIC in /sys/class/infiniband.
+// libfabric passes over one that it cannot use, and gives no reason.
+type rdmaNIC string
+
+// surroundings is what, beside sysfs, decides whether a process can use an RDMA NIC.
+type surroundings struct {
+	deviceFiles  string // /dev/infiniband
+	hasAddress   func(link string) bool
+	lockedMemory uint64 // bytes
+}
+
+// leastLockedMemory holds one domain's queues and buffers.
+const leastLockedMemory = 8 << 20
+
+// ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be
+// used, and the cure. It is silent if the user has chosen the provider or the NICs.
+// Unlike an EFA NIC, such a one is often there with no use for RDMA, so this is no refusal.
+func (h *Host) ReportUnusedRDMA(nics []*fabric.NIC, s config.Settings, log *slog.Logger) {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for an unknown resource
+	h.reportUnusedRDMA(nics, s, surroundings{"/dev/infiniband", hasAddress, limit.Cur}, log)
+}
+
+func (h *Host) reportUnusedRDMA(nics []*fabric.NIC, s config.Settings, around surroundings, log *slog.Logger) {
+	overTCP := nics[0].TCP()
+	chosen := s.Provider != "" && !namesProvider(s.Provider, "verbs") || s.Rails != nil || s.TCPInterface+s.NetInterface != ""
+	if chosen || !overTCP && !strings.HasPrefix(nics[0].Provider, "verbs") {
+		return
+	}
+	consequence := "is left out"
+	if overTCP {
+		consequence = "cannot be used, so weft runs over TCP, which is many times slower (FI_PROVIDER=tcp accepts that)"
+	}
+	if overTCP && exists(around.deviceFiles) && !exists(filepath.Join(h.sysfs, "class")) {
+		log.Warn("an RDMA NIC " + consequence + ": /sys is not mounted; give the container the host's")
+	}
+	folders, _ := filepath.Glob(filepath.Join(h.sysfs, "class/infiniband/*")) // the pattern is well formed
+	for _, folder := range folders {
+		nic := rdmaNIC(folder)
+		if isEFA(folder+"/device") || findNIC(nics, nic.name()) != nil {
+			continue
+		}
+		text := fmt.Sprintf("RDMA NIC %s %s: %s", nic.name(), consequence, nic.obstacle(around))
+		// Beside NICs that work, one without a link is usually a port that was never cabled.
+		if overTCP || nic.isUp() {
+			log.Warn(text)
+		} else {
+			log.Info(text)
+		}
+	}
+}
+
+// obstacle returns the first thing that keeps libfabric from the NIC, and its cure.
+func (n rdmaNIC) obstacle(around surroundings) string {
+	links := n.links()
+	switch {
+	case n.hasState("INIT") && !n.isUp():
+		return "its port has a link, but no subnet manager has set it up; start one, such as opensm"
+	case !n.isUp():
+		return "its port is down; check the cable and the switch, and bring its interface up"
+	case !n.opens(around.deviceFiles):
+		return "this process cannot open its file in " + around.deviceFiles + "; load ib_uverbs, and give a container that folder"
+	case len(links) == 0:
+		return "it has no network interface here, by whose address libfabric connects; load ib_ipoib, and give a container the host's network"
+	case !slices.ContainsFunc(links, around.hasAddress):
+		return fmt.Sprintf("its interface %s has no IP address, by which libfabric connects; give it one", links[0])
+	case around.lockedMemory < leastLockedMemory:
+		return fmt.Sprintf("the locked-memory limit is %d bytes, too little for its queues; raise it with ulimit -l unlimited", around.lockedMemory)
+	}
+	return "libfabric does not offer it; see that `fi_info -p verbs` lists it, which takes a libfabric with verbs and the NIC's driver from rdma-core"
+}
+
+func (n rdmaNIC) name() string { return filepath.Base(string(n)) }
+
+func (n rdmaNIC) glob(pattern string) []string {
+	paths, _ := filepath.Glob(filepath.Join(string(n), pattern)) // every pattern is well formed
+	return paths
+}
+
+func (n rdmaNIC) isUp() bool { return n.hasState("ACTIVE") }
+
+// hasState reports whether any port is in a state. Its file reads "4: ACTIVE".
+func (n rdmaNIC) hasState(state string) bool {
+	return slices.ContainsFunc(n.glob("ports/*"), func(port string) bool { return strings.Contains(attribute(port, "state"), state) })
+}
+
+// opens reports whether the process may open the NIC's device file. A software NIC
+// has no folder that names its file, so any will do.
+func (n rdmaNIC) opens(deviceFiles string) bool {
+	files := n.glob("device/infiniband_verbs/*")
+	if len(files) == 0 {
+		files, _ = filepath.Glob(deviceFiles + "/uverbs*")
+	}
+	return slices.ContainsFunc(files, func(file string) bool {
+		opened, err := os.OpenFile(filepath.Join(deviceFiles, filepath.Base(file)), os.O_RDWR, 0)
+		return err == nil && opened.Close() == nil
+	})
+}
+
+// links lists the NIC's network interfaces: those of its PCI function, and the VLANs and bonds that RoCE runs over.
+func (n rdmaNIC) links() (names []string) {
+	for _, path := range n.glob("device/net/*") {
+		names = append(names, filepath.Base(path))
+	}
+	for _, entry := range n.glob("ports/*/gid_attrs/ndevs/*") {
+		if name := attribute(filepath.Split(entry)); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func hasAddress(link string) bool {
+	found, err := net.InterfaceByName(link)
+	if err != nil {
+		return false
+	}
+	addresses, _ := found.Addrs() // none, on an error
+	return slices.ContainsFunc(addresses, func(a net.Addr) bool {
+		subnet, ok := a.(*net.IPNet)
+		return ok && subnet.IP.IsGlobalUnicast()
+	})
+}
