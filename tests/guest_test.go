@@ -26,3 +26,8 @@ func TestLeavesLimitsAndChildrenAlone(t *testing.T) {
 }
 
 func TestDeliberateEndsAreQuiet(t *testing.T) { run(t, harness.Setup{}, "quiet_abort") }
+
+func TestBareContainers(t *testing.T) {
+	run(t, harness.Setup{}, "without_mounts")
+	run(t, harness.Shm, "without_mounts cause=tmpfs", "shm_leftovers")
+}

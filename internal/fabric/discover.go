@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Need is the way of moving bulk data that a provider must offer.
@@ -131,7 +130,9 @@ func (d Discovery) failure(q Query) error {
 // discover lists the provider's NICs, in the richest configuration that meets the query.
 func (p provider) discover(q Query, api version) ([]*NIC, error) {
 	if p.name == "shm" {
-		sweepSHM(shmDirectory, time.Now()) // first, since the provider hides itself when the folder is full
+		if err := prepareSHM(); err != nil {
+			return nil, err
+		}
 	}
 	var unmet error
 	for _, r := range p.requests(q) {
@@ -166,6 +167,9 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 	}
 	if filter := getenv("FI_PROVIDER"); p.hiddenBy(filter) {
 		return nil, fmt.Errorf("FI_PROVIDER=%q hides it", filter)
+	}
+	if p.name == "shm" {
+		return nil, noRoomForSHM()
 	}
 	return nil, fmt.Errorf("no NIC offers reliable messages and %s", q.Need)
 }

@@ -59,6 +59,24 @@ func shmOwnerIsAlive(name string) bool {
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
+// prepareSHM comes before the provider is asked for, since it hides itself when its folder is full.
+func prepareSHM() error {
+	if err := unix.Access(shmDirectory, unix.W_OK); err != nil {
+		return fmt.Errorf("it cannot keep its queues in %s: %w; mount a tmpfs there", shmDirectory, err)
+	}
+	sweepSHM(shmDirectory, time.Now())
+	return nil
+}
+
+// noRoomForSHM gives the usual reason for the provider to offer nothing.
+func noRoomForSHM() error {
+	var folder unix.Statfs_t
+	_ = unix.Statfs(shmDirectory, &folder) // prepareSHM has seen that it is there
+	return fmt.Errorf("it offers nothing, as when it lacks room for a queue for each core, and %s has %d MiB free; "+
+		"enlarge it (docker run --shm-size), or start again in a minute, when the files of killed runs are removed",
+		shmDirectory, folder.Bavail*uint64(folder.Bsize)>>20)
+}
+
 // sweepSHM removes what it can of the files that have no owner.
 func sweepSHM(dir string, now time.Time) {
 	files, _ := os.ReadDir(dir)

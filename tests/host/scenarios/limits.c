@@ -2,7 +2,11 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include "../host.h"
@@ -177,4 +181,49 @@ SCENARIO(leaves_no_trace, 2) {
   channel_close(&out);
   channel_close(&in);
   plugin_close();
+}
+
+static void mount_own(const char *folder, unsigned long flags, const char *options) {
+  static bool unshared;
+  if (!unshared) CHECK(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "own mounts: %m");
+  unshared = true;
+  CHECK(!mount("none", folder, "tmpfs", flags, options), "mount %s: %m", folder);
+}
+
+// As in a bare container. With cause=TEXT the plugin cannot work there, and must say so.
+SCENARIO(without_mounts, 1) {
+  setenv("NCCL_NET", "weft", true);
+  setenv("WEFT_INSPECT_DIR", "/dev/shm", true);
+  mount_own("/sys", MS_RDONLY, NULL);
+  mount_own("/dev/shm", MS_RDONLY, NULL);
+  mount_own("/proc", MS_RDONLY, NULL);
+  if (text_option("cause", NULL)) {
+    plugin_load();
+    EXPECT(net_init(), NCCL_SYSTEM_ERROR);
+    expect_warning(text_option("cause", NULL));
+    return;
+  }
+  plugin_open();
+  exchange_with_self();
+  plugin_close();
+}
+
+// A killed run has left a file that fills the folder.
+SCENARIO(shm_leftovers, 1) {
+  char size[32];
+  snprintf(size, sizeof size, "size=%ldm", 64 + 17 * sysconf(_SC_NPROCESSORS_ONLN));
+  mount_own("/dev/shm", 0, size);
+  const char *leftover = "/dev/shm/weft-0123456789abcdef0123";
+  struct statvfs folder;
+  EXPECT(statvfs("/dev/shm", &folder), 0);
+  int fd = creat(leftover, 0600);
+  EXPECT(posix_fallocate(fd, 0, folder.f_bavail * folder.f_bsize), 0);
+  struct timespec long_ago = {.tv_sec = time(NULL) - 300};
+  EXPECT(futimens(fd, (struct timespec[]){long_ago, long_ago}), 0);
+  close(fd);
+
+  plugin_open();
+  exchange_with_self();
+  plugin_close();
+  CHECK(access(leftover, F_OK), "the leftover is still there");
 }
