@@ -15,20 +15,20 @@ const (
 	lookEvery = 256
 )
 
-// A Sink takes a ring's records in order. A record is valid during the call. If
+// A sink takes a ring's records in order. A record is valid during the call. If
 // the sink declines one, that stays unconsumed and the ring is closed.
-type Sink func(record []byte) (taken bool)
+type sink func(record []byte) (taken bool)
 
-// A Hub receives from every writer that has dialled it, and dials others.
-type Hub struct {
+// A hub receives from every writer that has dialled it, and dials others.
+type hub struct {
 	name     string
 	listener int
 	epoll    int
-	admit    func(token uint64) Sink
+	admit    func(token uint64) sink
 	report   func(error)
 
 	readers   map[int]*reader // by socket
-	writers   map[int]*Writer
+	writers   map[int]*writer
 	polled    []*reader // those that have their ring
 	reading   *reader   // the one whose sink is running
 	untilLook int
@@ -41,18 +41,18 @@ type reader struct {
 	ring
 	socket int
 	token  uint64 // that its writer named
-	sink   Sink
+	sink   sink
 
 	ended   bool // its writer has gone, so it is dropped once its ring is empty
 	evicted bool // by its own sink, so it is dropped when that returns
 }
 
-// Listen returns a hub with a random name. Poll calls admit with the token of each
+// newHub returns a hub with a random name. Poll calls admit with the token of each
 // new ring, and closes the ring if it gets no sink. It calls report each time that
 // it cannot take a ring, which the writer cannot tell from a departure.
-func Listen(admit func(token uint64) Sink, report func(error)) (*Hub, error) {
-	h := &Hub{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, admit: admit, report: report,
-		readers: map[int]*reader{}, writers: map[int]*Writer{}}
+func newHub(admit func(token uint64) sink, report func(error)) (*hub, error) {
+	h := &hub{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, admit: admit, report: report,
+		readers: map[int]*reader{}, writers: map[int]*writer{}}
 	if err := h.listen(); err != nil {
 		h.Close()
 		return nil, fmt.Errorf("listen for shared memory: %w", err)
@@ -60,7 +60,7 @@ func Listen(admit func(token uint64) Sink, report func(error)) (*Hub, error) {
 	return h, nil
 }
 
-func (h *Hub) listen() (err error) {
+func (h *hub) listen() (err error) {
 	if h.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return err
 	}
@@ -77,23 +77,23 @@ func (h *Hub) listen() (err error) {
 	return h.watch(h.listener, unix.EPOLLIN|unix.EPOLLET)
 }
 
-func (h *Hub) watch(socket int, events uint32) error {
+func (h *hub) watch(socket int, events uint32) error {
 	return unix.EpollCtl(h.epoll, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: events, Fd: int32(socket)})
 }
 
 // hangUp leaves nothing to the close, as a forked child may have a copy of the socket.
-func (h *Hub) hangUp(socket int) {
+func (h *hub) hangUp(socket int) {
 	_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, socket, nil)
 	_ = unix.Shutdown(socket, unix.SHUT_RDWR)
 	_ = unix.Close(socket)
 }
 
 // Name returns what peers dial.
-func (h *Hub) Name() string { return h.name }
+func (h *hub) Name() string { return h.name }
 
 // Poll gives the sinks the records that have arrived, and tells whether there were
 // any. A sink may dial, write and evict, but not close the hub.
-func (h *Hub) Poll() (busy bool) {
+func (h *hub) Poll() (busy bool) {
 	if h.untilLook--; h.untilLook < 0 {
 		h.look()
 	}
@@ -135,7 +135,7 @@ func (r *reader) read() bool {
 }
 
 // evict closes the rings that named a token. Their sinks get nothing more.
-func (h *Hub) evict(token uint64) {
+func (h *hub) evict(token uint64) {
 	for _, r := range h.readers {
 		switch {
 		case r.mapping == nil || r.token != token:
@@ -148,9 +148,9 @@ func (h *Hub) evict(token uint64) {
 }
 
 // lookSoon makes the next poll look for new and departed peers.
-func (h *Hub) lookSoon() { h.untilLook = 0 }
+func (h *hub) lookSoon() { h.untilLook = 0 }
 
-func (h *Hub) look() {
+func (h *hub) look() {
 	h.untilLook = lookEvery
 	count, _ := unix.EpollWait(h.epoll, h.events[:], 0) // if interrupted, the next look will do
 	for _, event := range h.events[:max(count, 0)] {
@@ -177,7 +177,7 @@ func (h *Hub) look() {
 }
 
 // accept tells whether it is worth calling again at once.
-func (h *Hub) accept() bool {
+func (h *hub) accept() bool {
 	socket, _, err := unix.Accept4(h.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if err != nil {
 		if h.knocked = !errors.Is(err, unix.EAGAIN); h.knocked {
@@ -200,7 +200,7 @@ func (h *Hub) accept() bool {
 	return true
 }
 
-func (h *Hub) attach(r *reader) {
+func (h *hub) attach(r *reader) {
 	var err error
 	switch r.ring, r.token, err = receiveRing(r.socket); {
 	case err == nil:
@@ -209,7 +209,7 @@ func (h *Hub) attach(r *reader) {
 			return
 		}
 		h.polled = append(h.polled, r)
-	case errors.Is(err, ErrGone):
+	case errors.Is(err, errGone):
 		h.drop(r)
 	case !errors.Is(err, unix.EAGAIN):
 		h.report(fmt.Errorf("accept a ring: %w", err))
@@ -217,7 +217,7 @@ func (h *Hub) attach(r *reader) {
 	}
 }
 
-func (h *Hub) drop(r *reader) {
+func (h *hub) drop(r *reader) {
 	if i := slices.Index(h.polled, r); i >= 0 {
 		h.polled = slices.Delete(h.polled, i, i+1)
 	}
@@ -228,7 +228,7 @@ func (h *Hub) drop(r *reader) {
 
 // Arm prepares to sleep, and returns a descriptor that becomes readable when a
 // record arrives or a full ring has room. If either is so already, it is not idle.
-func (h *Hub) Arm() (fd int, idle bool) {
+func (h *hub) Arm() (fd int, idle bool) {
 	h.untilLook, idle = 0, true
 	for _, r := range h.polled {
 		r.readerAsleep.Store(true)
@@ -241,7 +241,7 @@ func (h *Hub) Arm() (fd int, idle bool) {
 }
 
 // Close closes the hub and its writers. What they have written can still be read.
-func (h *Hub) Close() {
+func (h *hub) Close() {
 	h.polled = nil
 	for _, r := range h.readers {
 		h.drop(r)

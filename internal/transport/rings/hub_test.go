@@ -21,14 +21,14 @@ func must(t testing.TB, err error) {
 
 // A testHub admits every ring, and passes all records to whoever polls it.
 type testHub struct {
-	*Hub
+	*hub
 	deliver func(record []byte)
 }
 
 func listen(report func(error)) (h *testHub, err error) {
 	h = new(testHub)
-	sink := func(record []byte) bool { h.deliver(record); return true }
-	h.Hub, err = Listen(func(uint64) Sink { return sink }, report)
+	pass := func(record []byte) bool { h.deliver(record); return true }
+	h.hub, err = newHub(func(uint64) sink { return pass }, report)
 	return h, err
 }
 
@@ -44,13 +44,13 @@ func open(t *testing.T) *testHub {
 	return p
 }
 
-func dial(t *testing.T, from, to *testHub) *Writer {
+func dial(t *testing.T, from, to *testHub) *writer {
 	w, err := from.Dial(to.Name(), 0, smallestRing)
 	must(t, err)
 	return w
 }
 
-func say(w *Writer, text string) {
+func say(w *writer, text string) {
 	copy(w.Reserve(len(text)), text)
 	w.Commit()
 }
@@ -141,7 +141,7 @@ func TestClosingDeliversWhatWasCommittedAndIsNoticed(t *testing.T) {
 	if got := heard(to); got != "last words" || len(to.readers) != 0 || !back.Closed() {
 		t.Fatalf("got %q, %d readers, closed: %t", got, len(to.readers), back.Closed())
 	}
-	if _, err := to.Dial(from.Name(), 0, smallestRing); !errors.Is(err, ErrGone) {
+	if _, err := to.Dial(from.Name(), 0, smallestRing); !errors.Is(err, errGone) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -175,7 +175,7 @@ func TestUnsoundRingsAreRefused(t *testing.T) {
 }
 
 func TestOnlyWeftsSocketsAreDialled(t *testing.T) {
-	if _, err := open(t).Dial("weft_test_other", 0, smallestRing); err == nil || errors.Is(err, ErrGone) {
+	if _, err := open(t).Dial("weft_test_other", 0, smallestRing); err == nil || errors.Is(err, errGone) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -192,7 +192,7 @@ func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // it could be changed just now
 		theirs, _ := listen(func(error) {})
 		// By hand, as Dial would refuse.
-		w := &Writer{hub: theirs.Hub}
+		w := &writer{hub: theirs.hub}
 		var file int
 		w.socket, _ = newSocket()
 		w.ring, file, _ = newRing(smallestRing)

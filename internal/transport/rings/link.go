@@ -25,7 +25,7 @@ type link struct {
 	address  string
 	listener transport.LinkEvents // nil once the link is closed
 
-	packets *Writer // nil while there is no ring
+	packets *writer // nil while there is no ring
 	trouble error   // why there is none
 
 	periodStart time.Time
@@ -65,13 +65,13 @@ func (l *link) connect() {
 		l.packets.hungUp = l.hungUp
 	case errors.Is(l.trouble, errRefused):
 		l.note(&l.refused)
-	case errors.Is(l.trouble, ErrGone):
+	case errors.Is(l.trouble, errGone):
 		l.note(&l.disturbed)
 	}
 }
 
 func (l *link) hungUp() {
-	l.packets, l.trouble = nil, ErrGone
+	l.packets, l.trouble = nil, errGone
 	l.note(&l.disturbed)
 }
 

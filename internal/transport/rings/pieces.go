@@ -35,7 +35,7 @@ type port struct {
 	token  uint64 // 0 while it is closed
 
 	aim    string  // the peer's port
-	pieces *Writer // made by the first write to it
+	pieces *writer // made by the first write to it
 	writes queue.Deque[write]
 	copied int  // how many of the writes, from the first, are wholly in the ring
 	listed bool // in memory.sending

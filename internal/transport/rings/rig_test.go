@@ -140,8 +140,8 @@ func spawn(t *testing.T, parent *end) (*os.Process, transport.Link) {
 	t.Cleanup(func() { _, _ = child.Process.Kill(), child.Wait() })
 	addresses, err := bufio.NewReader(output).ReadString('\n')
 	must(t, err)
-	hub, port, _ := strings.Cut(strings.TrimSpace(addresses), " ")
-	l := parent.Link(0, hub, parent)
+	name, port, _ := strings.Cut(strings.TrimSpace(addresses), " ")
+	l := parent.Link(0, name, parent)
 	l.Aim(port)
 	return child.Process, l
 }

@@ -42,8 +42,8 @@ const (
 
 var errCorrupt = errors.New("the ring holds a record of an impossible length")
 
-// Try tells why this process cannot make a ring of size bytes.
-func Try(size int) error {
+// tryRing tells why this process cannot make a ring of size bytes.
+func tryRing(size int) error {
 	r, file, err := newRing(size)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func sendRing(socket, file int, token uint64) error {
 	return err
 }
 
-// receiveRing returns unix.EAGAIN if the writer has yet to send it, and ErrGone if it never will.
+// receiveRing returns unix.EAGAIN if the writer has yet to send it, and errGone if it never will.
 func receiveRing(socket int) (r ring, token uint64, err error) {
 	start, control := make([]byte, tokenSize), make([]byte, unix.CmsgSpace(4))
 	got, length, flags, _, err := unix.Recvmsg(socket, start, control, unix.MSG_CMSG_CLOEXEC)
@@ -81,7 +81,7 @@ func receiveRing(socket int) (r ring, token uint64, err error) {
 	case len(files) == 0 && flags&unix.MSG_CTRUNC != 0:
 		return r, 0, unix.EMFILE // the kernel drops a file that it has no number for
 	}
-	return r, 0, ErrGone
+	return r, 0, errGone
 }
 
 // ringBell cannot usefully fail: a full socket has a bell in it, and a broken one no listener.

@@ -38,7 +38,7 @@ const (
 // memory is the transport.
 type memory struct {
 	events transport.Events
-	hub    *Hub
+	hub    *hub
 
 	ports     map[uint64]*port // the open ones, by token
 	lastToken uint64
@@ -55,10 +55,10 @@ type memory struct {
 // Open returns a transport with one rail, or says why this process cannot use shared memory.
 func Open(events transport.Events) (transport.Transport, error) {
 	// Rings are made as they are needed, when it is too late to choose the network.
-	err := Try(largeRing)
+	err := tryRing(largeRing)
 	m := &memory{events: events, ports: map[uint64]*port{}}
 	if err == nil {
-		m.hub, err = Listen(m.admit, m.complain)
+		m.hub, err = newHub(m.admit, m.complain)
 	}
 	if err != nil {
 		return nil, shortage.Explain(err)
@@ -89,7 +89,7 @@ func (m *memory) FormatAddress(address string) string {
 }
 
 // admit turns away a ring that was meant for a port which has since been replaced.
-func (m *memory) admit(token uint64) Sink {
+func (m *memory) admit(token uint64) sink {
 	switch {
 	case token == packetToken:
 		return m.receive
@@ -152,7 +152,7 @@ func (m *memory) Close() error {
 }
 
 // dial makes a ring to a peer, and names a local shortage as one.
-func (m *memory) dial(name string, token uint64, size int) (*Writer, error) {
+func (m *memory) dial(name string, token uint64, size int) (*writer, error) {
 	w, err := m.hub.Dial(name, token, size)
 	if short := shortage.Of(err); short != nil {
 		m.complain(short)

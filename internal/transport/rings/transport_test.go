@@ -197,7 +197,7 @@ func TestLastWordsComeBeforeTheRefusalWhichNeedsNoSend(t *testing.T) {
 	}
 
 	a.news = nil
-	if err := ab.Send([]byte("anybody?")); !errors.Is(err, ErrGone) || len(a.news) != 0 {
+	if err := ab.Send([]byte("anybody?")); !errors.Is(err, errGone) || len(a.news) != 0 {
 		t.Fatalf("got %v, and heard %v during the call", err, a.news)
 	}
 	ab.Close()
@@ -236,7 +236,7 @@ func TestShortageIsNamedAndPasses(t *testing.T) {
 
 func TestPeerThatClosesEveryRingIsNotDialledWithoutEnd(t *testing.T) {
 	a, dials := newEnd(t), 0
-	closer, err := Listen(func(uint64) Sink { dials++; return nil }, func(err error) { t.Error(err) })
+	closer, err := newHub(func(uint64) sink { dials++; return nil }, func(err error) { t.Error(err) })
 	must(t, err)
 	defer closer.Close()
 	l, start := a.Link(0, closer.Name(), a), time.Now()

@@ -8,17 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrGone means that the other end has closed.
-var ErrGone = errors.New("its shared memory is closed")
+// errGone means that the other end has closed.
+var errGone = errors.New("its shared memory is closed")
 
 // errRefused means that the whole hub has closed, which only its process's end or
 // its transport's can cause. A hub that is merely busy makes a dial wait.
-var errRefused = fmt.Errorf("%w: %w", ErrGone, unix.ECONNREFUSED)
+var errRefused = fmt.Errorf("%w: %w", errGone, unix.ECONNREFUSED)
 
-// A Writer is the sending end of one ring.
-type Writer struct {
+// A writer is the sending end of one ring.
+type writer struct {
 	ring
-	hub      *Hub
+	hub      *hub
 	socket   int
 	limit    uint64 // the position up to which the ring is known to have room
 	wanted   uint64 // the position that a refused record needs room up to; 0: none
@@ -30,7 +30,7 @@ type Writer struct {
 
 // Dial makes a ring of size bytes, a power of two, to the hub with a name. It
 // can be written to at once.
-func (h *Hub) Dial(name string, token uint64, size int) (*Writer, error) {
+func (h *hub) Dial(name string, token uint64, size int) (*writer, error) {
 	if !strings.HasPrefix(name, namePrefix) {
 		return nil, fmt.Errorf("%.40q is not an address in shared memory", name)
 	}
@@ -38,7 +38,7 @@ func (h *Hub) Dial(name string, token uint64, size int) (*Writer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dial shared memory: %w", err)
 	}
-	w := &Writer{hub: h, socket: socket, limit: uint64(size)}
+	w := &writer{hub: h, socket: socket, limit: uint64(size)}
 	h.writers[socket] = w
 	if err = w.connect(name, token, size); err == nil {
 		return w, nil
@@ -48,12 +48,12 @@ func (h *Hub) Dial(name string, token uint64, size int) (*Writer, error) {
 	case errors.Is(err, unix.ECONNREFUSED):
 		return nil, errRefused
 	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
-		return nil, ErrGone
+		return nil, errGone
 	}
 	return nil, fmt.Errorf("dial shared memory: %w", err)
 }
 
-func (w *Writer) connect(name string, token uint64, size int) (err error) {
+func (w *writer) connect(name string, token uint64, size int) (err error) {
 	if err := unix.Connect(w.socket, socketAddress(name)); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (w *Writer) connect(name string, token uint64, size int) (err error) {
 
 // Reserve returns room for a record, or nil if the ring is full. A record has at
 // least one byte, and at most a third of the ring. The writer must be open.
-func (w *Writer) Reserve(length int) []byte {
+func (w *writer) Reserve(length int) []byte {
 	start, end := w.place(uint64(length))
 	// The word after the record is written too.
 	if w.wanted = end + line; !w.hasRoom() {
@@ -83,7 +83,7 @@ func (w *Writer) Reserve(length int) []byte {
 	return w.body(start, w.reserved)
 }
 
-func (w *Writer) hasRoom() bool {
+func (w *writer) hasRoom() bool {
 	if w.wanted > w.limit {
 		w.limit = w.consumed.Load() + w.size()
 	}
@@ -91,7 +91,7 @@ func (w *Writer) hasRoom() bool {
 }
 
 // Commit sends the record that was reserved last.
-func (w *Writer) Commit() {
+func (w *writer) Commit() {
 	w.publish(w.reserved)
 	if w.readerAsleep.Load() && w.readerAsleep.Swap(false) {
 		ringBell(w.socket)
@@ -99,7 +99,7 @@ func (w *Writer) Commit() {
 }
 
 // delivered returns the position up to which the reader has taken the records.
-func (w *Writer) delivered() uint64 {
+func (w *writer) delivered() uint64 {
 	if w.Closed() {
 		return w.final
 	}
@@ -107,13 +107,13 @@ func (w *Writer) delivered() uint64 {
 }
 
 // await asks for a bell when the reader next takes a record, and tells whether it has yet to reach a position.
-func (w *Writer) await(position uint64) (idle bool) {
+func (w *writer) await(position uint64) (idle bool) {
 	w.writerAsleep.Store(true)
 	return w.delivered() < position
 }
 
 // arm asks for a bell if a record was refused, and tells whether it still would be.
-func (w *Writer) arm() (idle bool) {
+func (w *writer) arm() (idle bool) {
 	if w.wanted == 0 {
 		return true
 	}
@@ -126,13 +126,13 @@ func (w *Writer) arm() (idle bool) {
 }
 
 // Waiting tells whether the ring has refused a record, and is not known to have room for it yet.
-func (w *Writer) Waiting() bool { return w.wanted != 0 && !w.Closed() }
+func (w *writer) Waiting() bool { return w.wanted != 0 && !w.Closed() }
 
 // Closed tells whether either end has closed the ring. The hub's Poll notices the reader's doing so.
-func (w *Writer) Closed() bool { return w.socket < 0 }
+func (w *writer) Closed() bool { return w.socket < 0 }
 
 // Close closes the ring. What has been committed can still be read.
-func (w *Writer) Close() {
+func (w *writer) Close() {
 	if w.Closed() {
 		return
 	}
