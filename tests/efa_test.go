@@ -23,7 +23,10 @@ func TestEFA(t *testing.T) {
 				t.Parallel()
 				t.Run("traffic", func(t *testing.T) { expectTraffic(t, platform, rails) })
 				for s, scenario := range efaScenarios {
-					if harness.InSlice(2*p+r+s, 5) {
+					// An abort opens a new AV on every rail, and 1.22 fills 40 MB for each. Beside
+					// other packages' tests that leaves too little of the time that an abort may take.
+					needsQuiet := platform.Libfabric == "1.22" && rails > 1 && slices.Contains(aborts, scenario)
+					if harness.Whole() || harness.InSlice(2*p+r+s, 5) && !needsQuiet {
 						t.Run(scenario, func(t *testing.T) {
 							t.Parallel()
 							runOnEFA(t, platform, rails, scenario)

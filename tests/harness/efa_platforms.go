@@ -8,6 +8,9 @@ import (
 
 var whole = flag.Bool("whole", false, "run every case on every EFA platform, and not a slice of them")
 
+// Whole tells whether every case of a matrix is to run.
+func Whole() bool { return *whole }
+
 // InSlice tells whether to run a case of a matrix: all with -whole, and otherwise one in so many. Number
 // a case by the sum of its row and its column, and each row and each column keeps its part.
 func InSlice(number, oneIn int) bool { return *whole || number%oneIn == 0 }
