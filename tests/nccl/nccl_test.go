@@ -66,8 +66,10 @@ func efa(config harness.EFAConfig) network {
 var p5en = efa(harness.EFAConfig{})
 
 // gpuDirect is the strict fabric, which alone has GPU memory that the CPU cannot read.
-func gpuDirect(*testing.T) harness.Setup {
-	return harness.Strict("cxi").With(harness.Env("STRICT_GPU=1", "NCCL_NET_GDR_LEVEL=SYS"))
+func gpuDirect(profile string) network {
+	return func(*testing.T) harness.Setup {
+		return harness.Strict(profile).With(harness.Env("STRICT_GPU=1", "NCCL_NET_GDR_LEVEL=SYS"))
+	}
 }
 
 func (tr trial) run(t *testing.T, setup harness.Setup) string {
@@ -146,7 +148,7 @@ func TestMatrix(t *testing.T) {
 	run(t, Newest, "p5 with 4 rails", efa(harness.EFAConfig{Model: "p5", NICs: 4}), essentials...)
 	run(t, Newest, "p4d on libfabric 1.22", efa(harness.EFAConfig{Model: "p4d", Libfabric: "1.22"}), essentials...)
 	run(t, Newest, "tcp on libfabric 2.6", func(t *testing.T) harness.Setup { return harness.Libfabric(t, "2.6") }, essentials...)
-	run(t, Newest, "GPUDirect", gpuDirect, essentials...)
+	run(t, Newest, "GPUDirect", gpuDirect("cxi"), essentials...)
 }
 
 // With GPUDirect, NCCL hands weft the program's own buffers. Before 2.24 it does so only
@@ -158,7 +160,7 @@ func TestUserBuffersMoveInPlace(t *testing.T) {
 		}
 		t.Run(release, func(t *testing.T) {
 			t.Parallel()
-			setup := Release(t, release).With(gpuDirect(t), harness.Env("NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=REG"))
+			setup := Release(t, release).With(gpuDirect("cxi")(t), harness.Env("NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=REG"))
 			if output := (trial{scenario: "registered", ranks: 2}).run(t, setup); !strings.Contains(output, "NET register userbuff") {
 				t.Errorf("NCCL registered no buffer with weft:\n%s", output)
 			}
