@@ -3,7 +3,7 @@
 #include "../../efa/pace.h"
 #include "../host.h"
 
-enum { BATCHES = 15, BATCH = 20 };
+enum { BATCHES = 31, BATCH = 10 };
 
 // Sweeps over this rank's ends as NCCL's proxy thread does, and returns how many sweeps the message took.
 static int pass_in_step(channel_t *ends, int count, size_t size, int number) {
@@ -34,11 +34,9 @@ static int pass_in_step(channel_t *ends, int count, size_t size, int number) {
 
 static int ascending(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
-// On a loaded machine a rank can be away for so long that a timer sends something, or its
-// domain's thread has the turn. The median batch leaves that out.
-static double for_each_message(int batches[BATCHES]) {
+static double for_each_message(int batches[BATCHES], int place) {
   qsort(batches, BATCHES, sizeof *batches, ascending);
-  return (double)batches[BATCHES / 2] / BATCH;
+  return (double)batches[place] / BATCH;
 }
 
 // It runs with one rank, which holds both ends, or with two. Option: bytes=N.
@@ -57,7 +55,11 @@ SCENARIO(counts, 2) {
     operations[b] = EFA_NIC(efa_nic_operations)() - before;
   }
   if (rank == 0) {
-    printf("a message takes %.2f operations and %.2f sweeps\n", for_each_message(operations), for_each_message(sweeps));
+    // On a loaded machine a rank can be away for so long that timers send acknowledgements and
+    // heartbeats. They only add, so operations are those of the quietest batch. The domain's
+    // thread can both save a sweep and cost one, so sweeps are those of the median batch.
+    printf("a message takes %.2f operations and %.2f sweeps\n", for_each_message(operations, 0),
+           for_each_message(sweeps, BATCHES / 2));
     EFA_NIC(efa_nic_release)();
   }
   barrier();
