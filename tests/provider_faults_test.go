@@ -55,12 +55,17 @@ func TestEFAAcceptsTheFirstWriteOnEveryRail(t *testing.T) {
 }
 
 // NewEFA fails the test at an overrun.
-func TestEFAHasRoomForEveryWriteThatWasInvited(t *testing.T) {
+func TestEFASendersWaitForAStoppedReceiversQueue(t *testing.T) {
 	t.Parallel()
 	efa := harness.NewEFA(t, harness.EFAConfig{})
+	const allowance = 256
 	harness.Job{Scenario: "crowded_receiver", Setup: efa.Setup(), At: map[string]func(*harness.Rank){
 		"sent": func(*harness.Rank) {
-			harness.Eventually(t, "all the writes have landed", func() bool { return efa.Counts().Writes > 9600 })
+			harness.Eventually(t, "the sender has used its allowance", func() bool { return efa.Counts().Writes >= allowance })
+			time.Sleep(300 * time.Millisecond) // for any that should not follow
+			if writes := efa.Counts().Writes; writes > 2*allowance {
+				t.Errorf("%d of 9,600 writes went to a receiver that polls nothing", writes)
+			}
 		},
 	}}.Run(t)
 }
