@@ -26,8 +26,8 @@ func TestChaos(t *testing.T) {
 	chaos(t, deck, func(t *testing.T, _ string, _ int) harness.Network { return harness.NewCluster(t, *ranks, railsEach) })
 }
 
-// railsEach is how many rails a rank has under chaos.
-const railsEach = 2
+// A rank has so many rails under chaos, each of this speed while it is not slowed.
+const railsEach, fullMegabits = 2, 100
 
 // chaos runs clusters under each protocol, each on a network that join makes, and logs what their faults cost.
 func chaos(t *testing.T, deck []faultKind, join func(t *testing.T, protocol string, cluster int) harness.Network) {
@@ -90,7 +90,7 @@ type incident struct {
 
 func newJob(t *testing.T, network harness.Network, protocol harness.Setup, r *report) *job {
 	j := &job{t: t, network: network, setup: protocol.With(harness.Options("pace=50")), seats: make([]seat, *ranks), report: r}
-	network.Throttle(100)
+	network.Throttle(fullMegabits)
 	for rank := range j.seats {
 		j.startRank(rank)
 	}
@@ -141,7 +141,7 @@ func (j *job) endure(schedule []fault) {
 
 func (j *job) strike(f fault) {
 	s := &j.seats[f.rank]
-	if f.kind != cutRail && f.kind != resetRail {
+	if f.kind != cutRail && f.kind != resetRail && f.kind != slowLinks {
 		s.fate.Lock()
 		defer s.fate.Unlock()
 	}
@@ -159,6 +159,11 @@ func (j *job) strike(f fault) {
 		j.network.AwaitLink(f.rank, f.rail)
 	case resetRail:
 		j.network.(*harness.Cluster).Reset(f.rank, f.rail)
+		it.to = now()
+	case slowLinks:
+		j.network.ThrottleMachine(f.rank, f.megabits)
+		time.Sleep(f.length)
+		j.network.ThrottleMachine(f.rank, fullMegabits)
 		it.to = now()
 	case pauseRank:
 		pause(f.length, victim.puppet)

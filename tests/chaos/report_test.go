@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -23,11 +24,12 @@ const (
 	detectSilent = "Time to detect one that cannot: frozen, cut off, or killed behind a cut"
 	stallCut     = "Longest stall after a cut"
 	stallReset   = "Longest stall after a reset"
+	stallSlow    = "Longest stall on slow links"
 	stallOthers  = "Longest stall of a connection between ranks with no fault"
 )
 
 var (
-	kinds = []faultKind{cutRail, resetRail, pauseRank, abortRank, killRank, freezeRank, cutOffRank}
+	kinds = []faultKind{cutRail, resetRail, slowLinks, pauseRank, abortRank, killRank, freezeRank, cutOffRank}
 
 	// What the C host says before it exits.
 	complaints = map[string]*regexp.Regexp{
@@ -81,7 +83,7 @@ func (r *report) add(j *job) {
 				undisturbed = max(undisturbed, g.length())
 			case it.kind != pauseRank:
 				stalls[it] = max(stalls[it], g.length())
-				if g.length() >= longestStall {
+				if g.length() >= longestStall && it.kind != slowLinks {
 					j.t.Logf("%.3f %s stalled for %.2f s, with %.2f s spent waiting for a core, after %s", g.from.Seconds(), s.link,
 						g.length().Seconds(), starved(g, s.from.puppet, s.to.puppet).Seconds(), it.fault)
 				}
@@ -90,7 +92,7 @@ func (r *report) add(j *job) {
 		r.time(stallOthers, undisturbed)
 	}
 	for it, stall := range stalls {
-		r.time(map[faultKind]string{cutRail: stallCut, resetRail: stallReset}[it.kind], stall)
+		r.time(map[faultKind]string{cutRail: stallCut, resetRail: stallReset, slowLinks: stallSlow}[it.kind], stall)
 	}
 }
 
@@ -127,10 +129,11 @@ func (j *job) provable(s spell) bool {
 func overlap(a, b gap) time.Duration { return min(a.to, b.to) - max(a.from, b.from) }
 
 // blame returns the fault at either end that explains a gap: any pause, or else
-// the latest cut or reset.
+// any slow links, or else the latest cut or reset.
 func (j *job) blame(s spell, g gap) (latest *incident) {
 	// A broken connection shows only when the next large message needs it.
 	const aftermath = 500 * time.Millisecond
+	var slow *incident
 	for _, it := range j.history {
 		if it.rank != s.from.rank && it.rank != s.to.rank || overlap(gap{it.from, it.to + aftermath}, g) < 0 {
 			continue
@@ -138,11 +141,14 @@ func (j *job) blame(s spell, g gap) (latest *incident) {
 		if it.kind == pauseRank {
 			return it
 		}
+		if it.kind == slowLinks {
+			slow = it
+		}
 		if (it.kind == cutRail || it.kind == resetRail) && (latest == nil || it.from > latest.from) {
 			latest = it
 		}
 	}
-	return latest
+	return cmp.Or(slow, latest)
 }
 
 // tabulate writes a Markdown table.
@@ -155,7 +161,7 @@ func tabulate(rdma, sendrecv *report) string {
 	for _, row := range slices.Concat([]string{connections, messages, hangs, falseAlarms}, slices.Sorted(maps.Keys(complaints))) {
 		fmt.Fprintf(&table, "| %s | %d | %d |\n", row, rdma.counts[row], sendrecv.counts[row])
 	}
-	for _, row := range []string{detectProved, detectSilent, stallCut, stallReset, stallOthers} {
+	for _, row := range []string{detectProved, detectSilent, stallCut, stallReset, stallSlow, stallOthers} {
 		fmt.Fprintf(&table, "| %s | %s | %s |\n", row, spread(rdma.times[row]), spread(sendrecv.times[row]))
 	}
 	return table.String() + "\nTimes are in seconds: median / 95th percentile / maximum."

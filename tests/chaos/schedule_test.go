@@ -13,6 +13,7 @@ type faultKind string
 const (
 	cutRail    faultKind = "cut"
 	resetRail  faultKind = "reset"
+	slowLinks  faultKind = "slow links"
 	pauseRank  faultKind = "pause"
 	abortRank  faultKind = "abort"
 	killRank   faultKind = "kill"
@@ -23,7 +24,7 @@ const (
 // deck holds each kind of fault as often as it is dealt in a round.
 var deck = []faultKind{
 	cutRail, cutRail, cutRail, cutRail, cutRail, cutRail, cutRail,
-	resetRail, resetRail, resetRail, abortRank, abortRank, pauseRank, pauseRank, killRank, freezeRank, cutOffRank,
+	slowLinks, slowLinks, resetRail, resetRail, resetRail, abortRank, abortRank, pauseRank, pauseRank, killRank, freezeRank, cutOffRank,
 }
 
 type fault struct {
@@ -31,6 +32,7 @@ type fault struct {
 	at, length time.Duration
 	rank, rail int
 	how        harness.Cut
+	megabits   int
 }
 
 func (f fault) String() string {
@@ -39,6 +41,8 @@ func (f fault) String() string {
 		return fmt.Sprintf("node%d: rail %d %s for %.1f s", f.rank, f.rail, f.how, f.length.Seconds())
 	case resetRail:
 		return fmt.Sprintf("node%d: reset on rail %d", f.rank, f.rail)
+	case slowLinks:
+		return fmt.Sprintf("node%d: %d Mbit/s on each rail for %.1f s", f.rank, f.megabits, f.length.Seconds())
 	case pauseRank:
 		return fmt.Sprintf("node%d: pause for %.1f s", f.rank, f.length.Seconds())
 	default:
@@ -53,15 +57,15 @@ type planner struct {
 	mendedAt   time.Duration // all cuts so far
 	cutsFrom   time.Duration
 	pausesFrom time.Duration
-	// When each rank is next free of a cut, and has a process that runs.
-	wholeAt, runsAt []time.Duration
+	// When each rank is next free of a cut, has a process that runs, and has fast links.
+	wholeAt, runsAt, fastAt []time.Duration
 }
 
 // plan returns a schedule that depends only on its arguments.
 func plan(deck []faultKind, seed, stream uint64, count, ranks int, interval time.Duration) (schedule []fault) {
 	p := planner{
 		random:  rand.New(rand.NewPCG(seed, stream)),
-		wholeAt: make([]time.Duration, ranks), runsAt: make([]time.Duration, ranks),
+		wholeAt: make([]time.Duration, ranks), runsAt: make([]time.Duration, ranks), fastAt: make([]time.Duration, ranks),
 	}
 	p.rail = p.random.IntN(railsEach)
 	var hand []faultKind
@@ -103,6 +107,14 @@ func (p *planner) fit(f *fault) bool {
 		}
 	case resetRail:
 		f.rail = p.random.IntN(railsEach)
+	case slowLinks:
+		if f.at < p.fastAt[f.rank] {
+			return false
+		}
+		// Both rails together carry 10 to 20 Mbit/s, and with 4 ranks about 18 are on their way to each.
+		// Some spells outlast the peer timeout.
+		f.megabits, f.length = 5+p.random.IntN(6), p.between(time.Second, peerTimeout+2*time.Second)
+		p.fastAt[f.rank] = f.at + f.length + rest
 	case pauseRank:
 		// One pause on the heels of another would keep two ranks apart for longer than the timeout.
 		if f.at < max(p.pausesFrom, p.runsAt[f.rank]) {

@@ -22,6 +22,8 @@ type Network interface {
 	AwaitLink(machine, rail int)
 	// Throttle limits what is delivered to every machine on each rail.
 	Throttle(megabits int)
+	// ThrottleMachine changes that limit for one machine.
+	ThrottleMachine(machine, megabits int)
 	// BytesSent returns how much has left a machine on a rail.
 	BytesSent(machine, rail int) int64
 }
@@ -161,11 +163,16 @@ func (c *Cluster) Reset(machine, rail int) int {
 // Throttle limits what the switch delivers to each machine on each rail. It
 // queues 20 ms of traffic, and drops the rest.
 func (c *Cluster) Throttle(megabits int) {
-	var script strings.Builder
 	for n := range c.Machines {
-		for rail := range c.Rails {
-			fmt.Fprintf(&script, "qdisc add dev %s root tbf rate %dmbit burst 32k latency 20ms\n", port(n, rail), megabits)
-		}
+		c.ThrottleMachine(n, megabits)
+	}
+}
+
+// ThrottleMachine sets that limit anew for one machine.
+func (c *Cluster) ThrottleMachine(machine, megabits int) {
+	var script strings.Builder
+	for rail := range c.Rails {
+		fmt.Fprintf(&script, "qdisc replace dev %s root tbf rate %dmbit burst 32k latency 20ms\n", port(machine, rail), megabits)
 	}
 	tc := exec.Command(Tool("tc"), "-batch", "-")
 	tc.Stdin = strings.NewReader(script.String())

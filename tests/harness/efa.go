@@ -146,6 +146,9 @@ func (e *EFA) Cut(how Cut, host int, nics ...int) (mend func()) {
 // Throttle limits what is delivered to each NIC of every host; 0 lifts the limit.
 func (e *EFA) Throttle(megabits int) { e.control("throttle all all %d", megabits) }
 
+// ThrottleMachine sets that limit anew for one host.
+func (e *EFA) ThrottleMachine(host, megabits int) { e.control("throttle %d all %d", host, megabits) }
+
 // BytesSent returns how much has left through one NIC of a host.
 func (e *EFA) BytesSent(host, nic int) int64 {
 	bytes, err := strconv.ParseInt(strings.TrimSpace(string(e.control("sent %d %d", host, nic))), 10, 64)
