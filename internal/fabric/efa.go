@@ -42,9 +42,11 @@ func (n *NIC) EndpointGone(c *Completion) bool {
 
 // describeEFA edits the description from which an endpoint is opened.
 func (n *NIC) describeEFA(info *C.struct_fi_info, o EndpointOptions) {
-	if o.spare {
-		// By default an endpoint pins some 100 MB of packets. A spare receives only handshakes.
+	if n.Traits.Mediated && o.Ops > 0 {
+		// By default an endpoint pins some 100 MB of packets, a third of them for sends.
 		info.tx_attr.size = min(info.tx_attr.size, C.size_t(o.Ops)+spareReceives)
+	}
+	if o.spare { // it receives only handshakes
 		info.rx_attr.size = min(info.rx_attr.size, spareReceives)
 	}
 	if !n.efaBefore(v2_5) {

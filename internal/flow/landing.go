@@ -39,6 +39,11 @@ func (s *session) arrived(rail int, m *message, count, length uint32) {
 		s.round.stillAt = h.node.Now()
 		s.peer.Wake()
 	}
+	if length == 0 && h.traits.Lengths {
+		c.match(m)
+		c.Abort(wire.Fabric, "the provider did not say how long a write was; use WEFT_PROTOCOL=sendrecv")
+		return
+	}
 	m.pieces, m.moved, m.total = m.pieces+1, m.moved+uint64(length), max(m.total, count)
 	if m.moved > m.size {
 		c.match(m)

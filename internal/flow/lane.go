@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"math"
 	"time"
 
 	"github.com/weft/weft/internal/queue"
@@ -13,9 +14,10 @@ type lane struct {
 	port *port
 
 	sending, receiving load
-	window             uint32 // the most bytes to have in flight
-	share              uint32 // of a striped message, out of wholeShare
-	weight             uint32 // its speed against the fastest open rail's, likewise
+	window             uint32    // the most bytes to have in flight
+	share              uint32    // of a striped message, out of wholeShare
+	cost               uint32    // of a byte, against wholeShare on the fastest open rail
+	served             [2]uint64 // the cost of all its pieces, and of its guesses, since the latest round
 
 	posted, landed uint32 // since the latest round
 	peerPosted     uint32 // as the peer said when it had drained
@@ -98,8 +100,8 @@ func (s *session) openRails(rails transport.RailSet) {
 		total, fastest = total+uint64(s.peer.Speed(rail)), max(fastest, uint64(s.peer.Speed(rail)))
 	}
 	for rail := range rails.All() {
-		speed := uint64(s.peer.Speed(rail)) * wholeShare
-		s.lanes[rail].share, s.lanes[rail].weight = uint32((speed+total-1)/total), uint32(speed/fastest)
+		l, speed := &s.lanes[rail], uint64(s.peer.Speed(rail))
+		l.share, l.cost, l.served = uint32((speed*wholeShare+total-1)/total), uint32(min(fastest*wholeShare/speed, math.MaxUint32)), [2]uint64{}
 	}
 	s.open = rails
 }
@@ -108,32 +110,39 @@ func (s *session) striped(length uint64) bool {
 	return s.open&(s.open-1) != 0 && length >= minStripe*uint64(s.open.Len())
 }
 
-// chooseRail returns an open rail, not among those to avoid, whose window has
-// room for a piece of a message, or -1. Stripes take the rails in turn. Whole
-// messages are spread in proportion to the speeds, as multiples of the golden
-// ratio fill an interval evenly.
-func (s *session) chooseRail(striped bool, avoid transport.RailSet) int {
-	const golden = 0x9e3779b9
-	rail := s.lastRail + 1
-	if !striped {
-		rail = 0
-		for point := s.spread * golden >> 16; rail < len(s.lanes)-1; rail++ {
-			if s.open.Has(rail) {
-				if point < s.lanes[rail].share {
-					break
-				}
-				point -= s.lanes[rail].share
-			}
+// The two things that a lane is chosen for.
+const (
+	forPieces = iota
+	forGuesses
+)
+
+// leastServed returns the rail, of some, that is furthest behind its share, or -1.
+func (s *session) leastServed(rails transport.RailSet, purpose int) int {
+	chosen := -1
+	for rail := range rails.All() {
+		if chosen < 0 || s.lanes[rail].served[purpose] < s.lanes[chosen].served[purpose] {
+			chosen = rail
 		}
 	}
-	for range s.lanes {
-		if rail == len(s.lanes) {
-			rail = 0
-		}
-		if (s.open &^ avoid).Has(rail) && !s.lanes[rail].full() {
-			return rail
-		}
-		rail++
+	return chosen
+}
+
+func (l *lane) serve(purpose int, length uint32) {
+	l.served[purpose] += uint64(length) * uint64(l.cost)
+}
+
+// chooseRail returns the rail, of some, for the next piece, or -1 to wait for its
+// window. The others do not wait for a rail that has turned out much slower than it
+// claims, and it does not make up later for what it has missed.
+func (s *session) chooseRail(rails transport.RailSet) int {
+	rail := s.leastServed(rails, forPieces)
+	if rail < 0 || !s.lanes[rail].full() {
+		return rail
+	}
+	slow := &s.lanes[rail]
+	if other := s.chooseRail(rails.Without(rail)); other >= 0 && slow.took > 4*s.lanes[other].took+queueTarget/2 {
+		slow.served[forPieces] = s.lanes[other].served[forPieces]
+		return other
 	}
 	return -1
 }
@@ -142,7 +151,7 @@ func (s *session) chooseRail(striped bool, avoid transport.RailSet) int {
 func (s *session) longestPiece(l *lane, length uint64, striped bool) uint64 {
 	longest := uint64(min(l.window/2, s.maxPiece))
 	if striped {
-		longest = min(longest*uint64(l.weight)/wholeShare, length*uint64(l.share)/wholeShare+alignment-1)
+		longest = min(longest, length*uint64(l.share)/wholeShare+alignment-1)
 	}
 	return max(longest&^(alignment-1), alignment)
 }

@@ -50,6 +50,7 @@ type life struct {
 	place       place
 	delivery    delivery
 	slot        uint8 // in its request
+	rail        uint8 // of its latest piece
 	copyable    bool  // the sender can put it in a frame
 	sized       bool  // a frame has told the receiver its length
 	exposed     bool  // a piece may touch it

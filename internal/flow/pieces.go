@@ -62,8 +62,11 @@ func (s *session) startPieces() (blocked bool) {
 			s.next = m.newer
 			continue
 		}
-		striped := s.striped(m.length)
-		rail := s.chooseRail(striped, refusing)
+		striped, rails := s.striped(m.length), s.open&^refusing
+		if !striped && m.pieces > 0 && rails.Has(int(m.rail)) {
+			rails = transport.RailSet(0).With(int(m.rail))
+		}
+		rail := s.chooseRail(rails)
 		if rail < 0 {
 			break
 		}
@@ -97,17 +100,14 @@ func (s *session) startPiece(m *message, rail int, striped bool) bool {
 		m.conn.sendSize(m, m.pieces)
 		m.needsFrame = true
 	}
-	if striped {
-		s.lastRail = rail
-	} else {
-		s.spread++
-	}
+	m.rail = uint8(rail)
 	return true
 }
 
 // started counts a piece that has left, or asked to.
 func (s *session) started(l *lane, p *piece) {
 	l.sending.add(p.length)
+	l.serve(forPieces, p.length)
 	s.count(p, 1)
 	if m := p.message; m != nil {
 		m.pieces++

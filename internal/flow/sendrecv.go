@@ -138,9 +138,8 @@ func (s *session) makeGuess(m *message, room uint64) guess {
 	if !m.conn.steady || s.open == 0 {
 		return guess{}
 	}
-	s.spread++
-	rail := s.chooseRail(false, 0)
-	if rail < 0 || s.lanes[rail].guessing >= guessesPerLane {
+	rail := s.leastServed(s.open, forGuesses)
+	if s.lanes[rail].guessing >= guessesPerLane {
 		return guess{}
 	}
 	l, p := &s.lanes[rail], piece{session: s, message: m, length: uint32(min(room, uint64(s.maxPiece))), data: 1, kind: guessPiece}
@@ -148,6 +147,7 @@ func (s *session) makeGuess(m *message, room uint64) guess {
 		return guess{}
 	}
 	l.receiving.add(p.length)
+	l.serve(forGuesses, 1)
 	l.guessing++
 	s.count(&p, 1)
 	return guess{tag: p.tag, length: p.length, rail: rail}

@@ -21,8 +21,6 @@ type session struct {
 	pieces   int      // in flight, or waiting for the other end, in both directions
 	exposed  int      // records that a piece may touch
 	requests int      // and dials
-	lastRail int      // that took a stripe
-	spread   uint32   // counts the messages that took one rail
 
 	posted, limit    uint32 // pieces since the latest round, and how many the peer has room for
 	landed, promised uint32 // the same, for the peer's pieces

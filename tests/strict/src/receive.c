@@ -31,9 +31,10 @@ static bool matches(const struct operation *receive, const struct operation *arr
 	return (receive->header.kind == TAGGED) == (arrival->header.kind == TAGGED) && receive->header.tag == arrival->header.tag;
 }
 
-static void report_write(struct endpoint *ep, struct operation *op, uint64_t data) {
+static void report_write(struct endpoint *ep, struct operation *op, const struct header *write) {
 	op->completion.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
-	op->completion.data = data; // and no length, which only some providers give
+	op->completion.data = write->data;
+	op->completion.len = strcmp(profile()->provider, "efa") ? 0 : write->size; // only some providers give it
 	complete(ep, op, 0);
 }
 
@@ -41,7 +42,7 @@ static void report_write(struct endpoint *ep, struct operation *op, uint64_t dat
 static void deliver(struct endpoint *ep, struct operation *op, struct operation *arrival) {
 	const struct header *h = &arrival->header;
 	if (h->kind == WRITE) {
-		report_write(ep, op, h->data);
+		report_write(ep, op, h);
 	} else {
 		size_t size = h->size < op->header.size ? h->size : op->header.size;
 		if (size)
@@ -109,7 +110,7 @@ void packet_arrived(void *endpoint, const void *packet) {
 	if (op->moved != h->size)
 		retire(op); // the link broke, and lost a chunk
 	else if (h->kind == WRITE && !(ep->mode & FI_RX_CQ_DATA))
-		report_write(ep, op, h->data);
+		report_write(ep, op, h);
 	else
 		match(ep, op);
 }
