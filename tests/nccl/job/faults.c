@@ -20,13 +20,24 @@ static void go_on(communicator_t survivors) {
   if (rank == 0 && option("frozen", 0)) thaw(ranks);
 }
 
+// NCCL 2.26 and 2.27 drop an operation that the network has failed, and keep the error to
+// themselves. All that a program can see there is weft's warning.
+static void expect_loss_reported(communicator_t comm) {
+  if (nccl_release() == 26 || nccl_release() == 27) {
+    EXPECT(keep_busy(comm, ALL_TO_ALLS, now() + 1), TIMED_OUT);
+    UNTIL(strstr(ncclGetLastError(comm), "NET/weft: peer")) pause_for(0.01);
+    return;
+  }
+  int result = keep_busy(comm, ALL_TO_ALLS, now() + patience(40));
+  CHECK(result == NCCL_REMOTE_ERROR, "a lost peer gave \"%s\": %s", describe(result), ncclGetLastError(comm));
+}
+
 // The others get an error, abort, and make a new communicator. NCCL does not shrink one that has failed.
 JOB(lose_peer, 3) {
   communicator_t comm = join();
   brief_traffic(comm, 0);
   lose_last_rank(comm, true);
-  int result = keep_busy(comm, ALL_TO_ALLS, now() + patience(40));
-  CHECK(result == NCCL_REMOTE_ERROR, "a lost peer gave \"%s\": %s", describe(result), ncclGetLastError(comm));
+  expect_loss_reported(comm);
   barrier();  // so that each has noticed the loss, and not another's abort
   abort_communicator(comm);
   go_on(join());
