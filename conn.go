@@ -24,6 +24,7 @@ const messageLimit = 1 << 30
 type Conn struct {
 	rt      *Runtime
 	device  Device
+	local   net.Addr
 	remote  net.Addr
 	engine  *progress.Engine
 	out, in half

@@ -104,7 +104,7 @@ func (h handshake) over(device int) (*Conn, error) {
 		err = nil // theirs is the cause
 	}
 	if err = verdict(swapErr, err, outcome); err == nil {
-		return &Conn{rt: h.rt, device: h.rt.device(device), remote: h.stream.RemoteAddr(),
+		return &Conn{rt: h.rt, device: h.rt.device(device), local: h.stream.LocalAddr(), remote: h.stream.RemoteAddr(),
 			engine: out.Engine(), out: half{Conn: out}, in: half{Conn: in}}, nil
 	}
 	for _, c := range []*endpoint.Conn{out, in} {
