@@ -37,6 +37,12 @@ func (r *run) shareSmall(part []byte, offset, size int) []byte {
 	return r.reduceSmall(part, offset, size)
 }
 
+// anyRank runs the agreement, and tells whether a condition holds on some rank or there was an error.
+func (r *run) anyRank(condition bool) bool {
+	all := r.shareSmall([]byte{flag(condition)}, 0, 1)
+	return all == nil || all[0] != 0
+}
+
 // agreement is one rank's view of the ranks that it has heard from.
 type agreement struct {
 	*run
@@ -48,10 +54,13 @@ type agreement struct {
 // reduceSmall runs the agreement on a vector of size bytes, which is zero but
 // for part at offset. The result lasts until the next call, and is nil on error.
 func (r *run) reduceSmall(part []byte, offset, size int) []byte {
-	memory := r.memory(&r.g.small, 2*messageMax)
-	if memory == nil {
+	if r.track.small == nil {
+		r.track.small = r.borrow(2 * messageMax)
+	}
+	if r.err != nil {
 		return nil
 	}
+	memory := r.track.small
 	a := agreement{run: r, first: r.call, out: memory[:messageMax], in: memory[messageMax:]}
 	a.data = a.out[callSize:][:size]
 	if len(part) < size {
@@ -73,7 +82,8 @@ func (r *run) reduceSmall(part []byte, offset, size int) []byte {
 			a.merge(partner, first, other, data)
 		}
 		for bit := 1; bit < core; bit *= 2 {
-			a.swap(r.rank ^ bit)
+			first, other, data := a.swap(r.rank ^ bit)
+			a.merge(r.rank^bit, first, other, data)
 		}
 		if partner < r.size {
 			a.tell(partner)
@@ -98,43 +108,57 @@ func (a *agreement) message() []byte {
 }
 
 func (a *agreement) tell(rank int) {
-	if conn := a.conn(rank); conn != nil {
-		a.check(rank, conn.Send(a.ctx, tagAgreement, a.message()))
+	if a.err == nil && a.g.board != nil {
+		a.post(rank, a.message())
+	} else if conn := a.conn(rank); conn != nil {
+		a.check(rank, conn.Send(a.ctx, a.track.tag(tagAgreement), a.message()))
 	}
 }
 
 func (a *agreement) hear(rank int) (first, other call, data []byte) {
-	conn := a.conn(rank)
+	var message []byte
+	if a.err == nil && a.g.board != nil {
+		message = a.fetch(rank)
+	} else if conn := a.conn(rank); conn != nil {
+		n, err := conn.Recv(a.ctx, a.track.tag(tagAgreement), a.in)
+		a.check(rank, err)
+		message = a.in[:n]
+	}
+	return a.parse(rank, message)
+}
+
+func (a *agreement) swap(rank int) (first, other call, data []byte) {
+	if a.g.board != nil {
+		a.tell(rank)
+		return a.hear(rank)
+	}
+	conn, tag := a.conn(rank), a.track.tag(tagAgreement)
 	if conn == nil {
 		return
 	}
-	n, err := conn.Recv(a.ctx, tagAgreement, a.in)
-	return a.parse(rank, n, err)
-}
-
-func (a *agreement) swap(rank int) {
-	if conn := a.conn(rank); conn != nil {
-		sent, received := conn.StartSend(tagAgreement, a.message()), conn.StartRecv(tagAgreement, a.in)
-		n, err := received.Wait(a.ctx)
-		if err == nil {
-			_, err = sent.Wait(a.ctx)
-		}
-		first, other, data := a.parse(rank, n, err)
-		a.merge(rank, first, other, data)
+	sent, received := conn.StartSend(tag, a.message()), conn.StartRecv(tag, a.in)
+	n, err := received.Wait(a.ctx)
+	if err == nil {
+		_, err = sent.Wait(a.ctx)
 	}
+	a.check(rank, err)
+	return a.parse(rank, a.in[:n])
 }
 
-func (a *agreement) parse(rank, n int, err error) (first, other call, data []byte) {
-	if a.check(rank, err); err != nil {
+func (a *agreement) parse(rank int, message []byte) (first, other call, data []byte) {
+	if a.err != nil {
 		return
 	}
-	switch first = decodeCall(a.in); {
-	case n < callSize, first.disputed && n != 2*callSize:
+	if len(message) >= callSize {
+		first = decodeCall(message)
+	}
+	switch {
+	case len(message) < callSize, first.disputed && len(message) != 2*callSize:
 		a.violation(rank)
 	case first.disputed:
-		other = decodeCall(a.in[callSize:])
+		other = decodeCall(message[callSize:])
 	default:
-		data = a.in[callSize:n]
+		data = message[callSize:]
 	}
 	return first, other, data
 }

@@ -11,29 +11,39 @@ import (
 // AllToAll cuts src and dst into one block for each rank, and sends block j of
 // rank i's src to block i of rank j's dst. The two may be the same slice.
 func AllToAll[T Element](ctx context.Context, g *Group, dst, src []T) error {
-	c, out, in := call{kind: kindAllToAll, typ: typeOf[T](), length: len(src)}, bytesOf(dst), bytesOf(src)
-	bad := checkBlock(c.typ, "dst", out, "src", in, 1, 0)
-	if len(src)%g.Size() != 0 {
-		bad = invalid("src has length %d, which %d ranks cannot share equally", len(src), g.Size())
+	return g.do(ctx, allToAll(g, dst, src))
+}
+
+func allToAll[T Element](g *Group, dst, src []T) task {
+	t := task{call: call{kind: kindAllToAll, typ: typeOf[T](), length: len(src)}, dst: bytesOf(dst), src: bytesOf(src), algorithm: (*run).allToAll}
+	if t.bad = checkBlock(t.call.typ, "dst", t.dst, "src", t.src, 1, 0); len(src)%g.Size() != 0 {
+		t.bad = invalid("src has length %d, which %d ranks cannot share equally", len(src), g.Size())
 	}
-	return g.collective(ctx, c, bad, func(r *run) {
-		if total := r.size * len(in); total <= smallMax {
-			rows := r.shareSmall(in, r.rank*len(in), total)
-			for from := range r.size {
-				copy(block(out, r.size, from), block(block(rows, r.size, from), r.size, r.rank))
-			}
-		} else if r.agree() {
-			r.pairwise(identical(out, in), func(rank int) (dst, src []byte) {
-				return block(out, r.size, rank), block(in, r.size, rank)
-			})
+	return t
+}
+
+func (r *run) allToAll() {
+	if total := r.size * len(r.src); total <= smallMax {
+		rows := r.shareSmall(r.src, r.rank*len(r.src), total)
+		for from := range r.size {
+			copy(block(r.dst, r.size, from), block(block(rows, r.size, from), r.size, r.rank))
 		}
-	})
+	} else if r.agree() {
+		r.pairwise(identical(r.dst, r.src), func(rank int) (dst, src []byte) {
+			return block(r.dst, r.size, rank), block(r.src, r.size, rank)
+		})
+	}
 }
 
 // AllToAllV is [AllToAll] with uneven blocks, which lie end to end: this rank
 // sends srcCounts[j] elements to rank j, and gets dstCounts[j] from it. dst and
 // src may be the same slice if the two lists of counts are equal.
 func AllToAllV[T Element](ctx context.Context, g *Group, dst []T, dstCounts []int, src []T, srcCounts []int) error {
+	return g.do(ctx, allToAllV(g, dst, dstCounts, src, srcCounts))
+}
+
+func allToAllV[T Element](g *Group, dst []T, dstCounts []int, src []T, srcCounts []int) task {
+	dstCounts, srcCounts = slices.Clone(dstCounts), slices.Clone(srcCounts)
 	out, bad := cut(g, "dst", dst, dstCounts)
 	in, err := cut(g, "src", src, srcCounts)
 	inPlace := overlap(bytesOf(dst), bytesOf(src))
@@ -42,11 +52,11 @@ func AllToAllV[T Element](ctx context.Context, g *Group, dst []T, dstCounts []in
 	} else if inPlace && (!identical(bytesOf(dst), bytesOf(src)) || !slices.Equal(dstCounts, srcCounts)) {
 		bad = invalid("dst and src overlap, but are not the same slice with the same counts")
 	}
-	return g.collective(ctx, call{kind: kindAllToAllV, typ: typeOf[T]()}, bad, func(r *run) {
+	return task{call: call{kind: kindAllToAllV, typ: typeOf[T]()}, bad: bad, algorithm: func(r *run) {
 		if r.agreeOnCounts(dstCounts, srcCounts) {
 			r.pairwise(inPlace, func(rank int) (dst, src []byte) { return out[rank], in[rank] })
 		}
-	})
+	}}
 }
 
 func cut[T Element](g *Group, name string, s []T, counts []int) ([][]byte, error) {
@@ -71,7 +81,8 @@ func cut[T Element](g *Group, name string, s []T, counts []int) ([][]byte, error
 func (r *run) pairwise(inPlace bool, blocks func(rank int) (dst, src []byte)) {
 	var scratch []byte
 	if inPlace {
-		scratch = r.memory(&r.g.scratch, scratchSize)
+		scratch = r.borrow(scratchSize)
+		defer r.giveBack(scratch)
 	}
 	var pending window
 	for step := 0; step < r.size && r.err == nil; step++ {

@@ -21,10 +21,13 @@ const (
 	kindBroadcast
 	kindGather
 	kindScatter
+	kindAllGatherV
+	kindGrow
+	kindPrepare
 )
 
 var kindNames = [...]string{"an unknown collective", "Barrier", "Split", "AllReduce", "ReduceScatter", "Reduce",
-	"AllGather", "AllToAll", "AllToAllV", "Broadcast", "Gather", "Scatter"}
+	"AllGather", "AllToAll", "AllToAllV", "Broadcast", "Gather", "Scatter", "AllGatherV", "Grow", "its first collective"}
 
 func (k kind) String() string {
 	if int(k) >= len(kindNames) {
@@ -40,31 +43,34 @@ type call struct {
 	invalid bool
 	// disputed, in a message, means that a call which differs follows instead of data.
 	disputed bool
-	op       uint32
-	root     int32
-	rank     uint32
-	length   int
+	// hostOrder means that a reduction may combine the ranks of each host first.
+	hostOrder bool
+	op        uint32
+	root      int32 // for AllGatherV, a checksum of the counts
+	rank      uint32
+	length    int
 }
 
 const callSize = 24
 
 func (c call) encode(b []byte) {
-	b[0], b[1], b[2], b[3] = byte(c.kind), byte(c.typ), 0, 0
-	if c.invalid {
-		b[2] = 1
-	}
-	if c.disputed {
-		b[3] = 1
-	}
+	b[0], b[1], b[2], b[3] = byte(c.kind), byte(c.typ), flag(c.invalid)|flag(c.hostOrder)<<1, flag(c.disputed)
 	binary.LittleEndian.PutUint32(b[4:], c.op)
 	binary.LittleEndian.PutUint32(b[8:], uint32(c.root))
 	binary.LittleEndian.PutUint32(b[12:], c.rank)
 	binary.LittleEndian.PutUint64(b[16:], uint64(c.length))
 }
 
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 func decodeCall(b []byte) call {
 	return call{
-		kind: kind(b[0]), typ: vector.Type(b[1]), invalid: b[2] != 0, disputed: b[3] != 0,
+		kind: kind(b[0]), typ: vector.Type(b[1]), invalid: b[2]&1 != 0, hostOrder: b[2]&2 != 0, disputed: b[3] != 0,
 		op:     binary.LittleEndian.Uint32(b[4:]),
 		root:   int32(binary.LittleEndian.Uint32(b[8:])),
 		rank:   binary.LittleEndian.Uint32(b[12:]),
@@ -79,11 +85,11 @@ func (c call) difference(d call) string {
 		return "collective"
 	case c.typ != d.typ:
 		return "type"
-	case c.op != d.op:
+	case c.op != d.op, c.hostOrder != d.hostOrder:
 		return "operation"
-	case c.root != d.root:
+	case c.root != d.root && c.kind != kindAllGatherV:
 		return "root"
-	case c.length != d.length:
+	case c.length != d.length, c.root != d.root:
 		return "length"
 	case c.invalid != d.invalid:
 		return "arguments"
@@ -94,7 +100,7 @@ func (c call) difference(d call) string {
 func (c call) String() string {
 	text := "called " + c.kind.String()
 	switch c.kind {
-	case kindBarrier, kindSplit:
+	case kindBarrier, kindSplit, kindGrow, kindPrepare:
 	case kindAllToAllV:
 		text += fmt.Sprintf(" of %v", c.typ)
 	default:
@@ -103,8 +109,14 @@ func (c call) String() string {
 	if c.op != 0 {
 		text += fmt.Sprintf(" with %v", Op{id: c.op})
 	}
-	if c.kind == kindReduce || c.kind >= kindBroadcast {
+	if c.hostOrder && !(reducer{c.typ, Op{id: c.op}}).orderless() {
+		text += " in host order"
+	}
+	switch c.kind {
+	case kindReduce, kindBroadcast, kindGather, kindScatter:
 		text += fmt.Sprintf(" at root %d", c.root)
+	case kindAllGatherV:
+		text += fmt.Sprintf(" with counts whose checksum is %08x", uint32(c.root))
 	}
 	if c.invalid {
 		text += " with invalid arguments"

@@ -1,7 +1,7 @@
 package collective
 
-// inCube runs an all-reduce that needs a power of two of ranks. The vector fits the
-// scratch. Each rank beyond that power hands it to a partner, and gets the result back.
+// inCube runs an all-reduce that needs a power of two of ranks. Each rank beyond
+// that power hands its vector to a partner, and gets the result back.
 func (r *run) inCube(dst, src []byte, allReduce func(r *run, dst, src, scratch []byte)) {
 	core := cube(r.size)
 	partner := r.rank ^ core
@@ -10,7 +10,8 @@ func (r *run) inCube(dst, src []byte, allReduce func(r *run, dst, src, scratch [
 		r.wait(r.recv(partner, dst))
 		return
 	}
-	scratch := r.memory(&r.g.scratch, scratchSize)
+	scratch := r.borrow(len(src))
+	defer r.giveBack(scratch)
 	if scratch == nil {
 		return
 	}

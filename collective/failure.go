@@ -85,10 +85,14 @@ func (g *Group) giveUp(why error) {
 	g.fail(g.rank, &reason{weft.ErrPeerClosed, fmt.Sprint("it gave up on a call: ", why)})
 }
 
+// fail puts a failure down to a rank, or to this one if its cause lies here.
 func (g *Group) fail(rank int, err error) {
 	const longest = 1024
+	if isLocal(err) {
+		rank = g.rank
+	}
 	text := err.Error()
-	g.stop(&RankError{rank, g.member(rank).String(), err},
+	g.stop(&RankError{rank, g.members[rank].String(), err},
 		&fault{rank, errors.Is(err, weft.ErrPeerLost), record.Text(text[:min(len(text), longest)])})
 }
 
@@ -111,6 +115,7 @@ func (g *Group) stop(cause error, f *fault) {
 		g.mu.Lock()
 		g.fault = f
 		g.end(cause)
+		g.dropBoardIfDone()
 		g.mu.Unlock()
 
 		var closing sync.WaitGroup
@@ -140,6 +145,8 @@ func hangUp(stream net.Conn, conn *weft.Conn, f *fault) {
 // returns nil if the rank is well.
 func (g *Group) inquire(rank int) error {
 	switch reply, err := g.query(g.alive, rank, question{Topic: topicFate}); {
+	case isLocal(err):
+		return err
 	case err != nil && g.links[rank].Load().left.Load():
 		return errLeft
 	case err != nil:

@@ -48,6 +48,13 @@ func TestEveryRankHearsOfADisagreement(t *testing.T) {
 			return collective.AllToAllV(ctx, g, make([]byte, 5), counts, make([]byte, 5+extra), append([]int{1 + extra}, counts[1:]...))
 		}
 	}
+	gatherFrom := func(rank int) call {
+		return func(ctx context.Context, g *collective.Group) error {
+			counts := make([]int, 5)
+			counts[rank] = 1
+			return collective.AllGatherV(ctx, g, make([]byte, 1), counts, make([]byte, counts[g.Rank()]))
+		}
+	}
 	custom := func(name string) collective.Op { return collective.NewOp(name, func(_, _, _ []float32) {}) }
 	small, large := floats(10, collective.Sum), floats(300_000, collective.Sum)
 	world := newJob(t, 5)
@@ -61,6 +68,9 @@ func TestEveryRankHearsOfADisagreement(t *testing.T) {
 		{"length", small, large},
 		{"length", large, floats(0, collective.Sum)},
 		{"length", uneven(0), uneven(2)},
+		{"length", gatherFrom(0), gatherFrom(1)},
+		{"length", floats(10, collective.Average), floats(3_000_000, collective.Average)},
+		{"collective", small, func(ctx context.Context, g *collective.Group) error { _, err := g.Grow(ctx); return err }},
 		{"type", small, func(ctx context.Context, g *collective.Group) error { return sum[int32](ctx, g, 10, collective.Sum) }},
 		{"operation", small, floats(10, collective.Max)},
 		{"operation", floats(10, custom("a")), floats(10, custom("b"))},
@@ -99,6 +109,8 @@ func TestBadArgumentsOnOneRankHangNobody(t *testing.T) {
 			collective.Broadcast(ctx, g, data, 3),
 			collective.Gather(ctx, g, data, data, -1),
 			collective.AllGather(ctx, g, data, data[:2]),
+			collective.AllGatherV(ctx, g, data, []int{2, 2, 3}, data[:1]),
+			collective.AllGatherV(ctx, g, data[:6], []int{2, 2, 2}, data[1:3]),
 			collective.AllToAll(ctx, g, data, data),
 			collective.AllToAllV(ctx, g, data, []int{7}, data, []int{7}),
 			collective.AllToAllV(ctx, g, data, []int{8, -1, 0}, data, []int{8, -1, 0}),

@@ -1,93 +1,151 @@
 package collective
 
-import "context"
+import (
+	"context"
+	"hash/crc32"
+)
 
 // Broadcast copies the root's data to every other rank's, which has the same length.
 func Broadcast[T Element](ctx context.Context, g *Group, data []T, root int) error {
-	all := bytesOf(data)
+	return g.do(ctx, broadcast(g, data, root))
+}
+
+func broadcast[T Element](g *Group, data []T, root int) task {
 	c := call{kind: kindBroadcast, typ: typeOf[T](), root: int32(root), length: len(data)}
-	return g.collective(ctx, c, g.checkRank("root", root), func(r *run) {
-		switch {
-		case len(all) <= smallMax && r.rank == root:
-			r.shareSmall(all, 0, len(all))
-		case len(all) <= smallMax:
-			copy(all, r.shareSmall(nil, 0, len(all)))
-		case r.agree():
-			r.broadcastDownTree(all, root)
-		}
-	})
+	return task{call: c, bad: g.checkRank("root", root), dst: bytesOf(data), algorithm: (*run).broadcast}
+}
+
+func (r *run) broadcast() {
+	switch data, root := r.dst, int(r.call.root); {
+	case len(data) <= smallMax && r.rank == root:
+		r.shareSmall(data, 0, len(data))
+	case len(data) <= smallMax:
+		copy(data, r.shareSmall(nil, 0, len(data)))
+	case r.agree():
+		r.broadcastDownTree(data, r.tree(root, len(data), r.g.shape.layered()))
+	}
 }
 
 // AllGather fills dst, on every rank, with all ranks' src in order of rank. src
 // may be this rank's block of dst.
 func AllGather[T Element](ctx context.Context, g *Group, dst, src []T) error {
-	c, out, in := call{kind: kindAllGather, typ: typeOf[T](), length: len(src)}, bytesOf(dst), bytesOf(src)
-	bad := checkBlock(c.typ, "dst", out, "src", in, g.Size(), g.rank)
-	return g.collective(ctx, c, bad, func(r *run) { r.allGather(out, in) })
+	return g.do(ctx, allGather(g, dst, src))
+}
+
+func allGather[T Element](g *Group, dst, src []T) task {
+	t := task{call: call{kind: kindAllGather, typ: typeOf[T](), length: len(src)}, dst: bytesOf(dst), src: bytesOf(src),
+		algorithm: func(r *run) { r.allGather(r.dst, r.src) }}
+	t.bad = checkBlock(t.call.typ, "dst", t.dst, "src", t.src, g.Size(), g.rank)
+	return t
 }
 
 func (r *run) allGather(dst, src []byte) {
 	if len(dst) <= smallMax {
 		copy(dst, r.shareSmall(src, r.rank*len(src), len(dst)))
 	} else if r.agree() {
-		if move(block(dst, r.size, r.rank), src); r.size > 1 {
-			r.ring(ring{all: dst, unit: 1})
-		}
+		r.allGatherLarge(r.blocks(dst, r.size), src)
 	}
+}
+
+func (r *run) allGatherLarge(blocks [][]byte, src []byte) {
+	if move(blocks[r.rank], src); r.g.shape.layered() {
+		r.allGatherByHost(blocks)
+	} else {
+		r.ring(ring{all: blocks})
+	}
+}
+
+// AllGatherV is [AllGather] with uneven blocks, which lie end to end in dst: rank
+// j gives counts[j] elements. Every rank has the same counts.
+func AllGatherV[T Element](ctx context.Context, g *Group, dst []T, counts []int, src []T) error {
+	return g.do(ctx, allGatherV(g, dst, counts, src))
+}
+
+func allGatherV[T Element](g *Group, dst []T, counts []int, src []T) task {
+	c := call{kind: kindAllGatherV, typ: typeOf[T](), root: int32(crc32.ChecksumIEEE(bytesOf(counts))), length: len(dst)}
+	blocks, bad := cut(g, "dst", dst, counts)
+	switch in := bytesOf(src); {
+	case bad != nil:
+	case len(src) != counts[g.rank]:
+		bad = invalid("src has length %d, but this rank's count is %d", len(src), counts[g.rank])
+	case overlap(bytesOf(dst), in) && !identical(in, blocks[g.rank]):
+		bad = invalid("dst and src overlap, but not as an operation in place requires")
+	}
+	return task{call: c, bad: bad, dst: bytesOf(dst), src: bytesOf(src), algorithm: func(r *run) {
+		if len(r.dst) <= smallMax {
+			offset := 0
+			for _, before := range blocks[:r.rank] {
+				offset += len(before)
+			}
+			copy(r.dst, r.shareSmall(r.src, offset, len(r.dst)))
+		} else if r.agree() {
+			r.allGatherLarge(blocks, r.src)
+		}
+	}}
 }
 
 // Gather fills dst, on the root, with all ranks' src in order of rank. There src
 // may be the root's block of dst. Other ranks ignore dst.
 func Gather[T Element](ctx context.Context, g *Group, dst, src []T, root int) error {
-	c, out, in := call{kind: kindGather, typ: typeOf[T](), root: int32(root), length: len(src)}, bytesOf(dst), bytesOf(src)
-	bad := g.checkRank("root", root)
+	return g.do(ctx, gather(g, dst, src, root))
+}
+
+func gather[T Element](g *Group, dst, src []T, root int) task {
+	c := call{kind: kindGather, typ: typeOf[T](), root: int32(root), length: len(src)}
+	t := task{call: c, bad: g.checkRank("root", root), src: bytesOf(src), algorithm: (*run).gather}
 	if g.rank == root {
-		bad = checkBlock(c.typ, "dst", out, "src", in, g.Size(), root)
-	} else {
-		out = nil
+		t.dst = bytesOf(dst)
+		t.bad = checkBlock(c.typ, "dst", t.dst, "src", t.src, g.Size(), root)
 	}
-	return g.collective(ctx, c, bad, func(r *run) {
-		switch total := r.size * len(in); {
-		case total <= smallMax:
-			copy(out, r.shareSmall(in, r.rank*len(in), total))
-		case !r.agree():
-		case r.rank != root:
-			r.wait(r.send(root, in))
-		default:
-			var arriving window
-			for i := 1; i < r.size; i++ {
-				arriving.add(r, r.recv(r.around(i), block(out, r.size, r.around(i))))
-			}
-			move(block(out, r.size, root), in)
-			arriving.drain(r)
+	return t
+}
+
+func (r *run) gather() {
+	switch root, total := int(r.call.root), r.size*len(r.src); {
+	case total <= smallMax:
+		copy(r.dst, r.shareSmall(r.src, r.rank*len(r.src), total))
+	case !r.agree():
+	case r.rank != root:
+		r.wait(r.send(root, r.src))
+	default:
+		var arriving window
+		for i := 1; i < r.size; i++ {
+			arriving.add(r, r.recv(r.around(i), block(r.dst, r.size, r.around(i))))
 		}
-	})
+		move(block(r.dst, r.size, root), r.src)
+		arriving.drain(r)
+	}
 }
 
 // Scatter sets each rank's dst to its block of the root's src. On the root, dst
 // may be its block of src. Other ranks ignore src.
 func Scatter[T Element](ctx context.Context, g *Group, dst, src []T, root int) error {
-	c, out, in := call{kind: kindScatter, typ: typeOf[T](), root: int32(root), length: len(dst)}, bytesOf(dst), bytesOf(src)
-	bad := g.checkRank("root", root)
+	return g.do(ctx, scatter(g, dst, src, root))
+}
+
+func scatter[T Element](g *Group, dst, src []T, root int) task {
+	c := call{kind: kindScatter, typ: typeOf[T](), root: int32(root), length: len(dst)}
+	t := task{call: c, bad: g.checkRank("root", root), dst: bytesOf(dst), algorithm: (*run).scatter}
 	if g.rank == root {
-		bad = checkBlock(c.typ, "src", in, "dst", out, g.Size(), root)
-	} else {
-		in = nil
+		t.src = bytesOf(src)
+		t.bad = checkBlock(c.typ, "src", t.src, "dst", t.dst, g.Size(), root)
 	}
-	return g.collective(ctx, c, bad, func(r *run) {
-		switch total := r.size * len(out); {
-		case total <= smallMax:
-			copy(out, block(r.shareSmall(in, 0, total), r.size, r.rank))
-		case !r.agree():
-		case r.rank != root:
-			r.wait(r.recv(root, out))
-		default:
-			var leaving window
-			for i := 1; i < r.size; i++ {
-				leaving.add(r, r.send(r.around(i), block(in, r.size, r.around(i))))
-			}
-			move(out, block(in, r.size, root))
-			leaving.drain(r)
+	return t
+}
+
+func (r *run) scatter() {
+	switch root, total := int(r.call.root), r.size*len(r.dst); {
+	case total <= smallMax:
+		copy(r.dst, block(r.shareSmall(r.src, 0, total), r.size, r.rank))
+	case !r.agree():
+	case r.rank != root:
+		r.wait(r.recv(root, r.dst))
+	default:
+		var leaving window
+		for i := 1; i < r.size; i++ {
+			leaving.add(r, r.send(r.around(i), block(r.src, r.size, r.around(i))))
 		}
-	})
+		move(r.dst, block(r.src, r.size, root))
+		leaving.drain(r)
+	}
 }

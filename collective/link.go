@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/shortage"
 )
 
 // A link joins two ranks of one group, and is made when either first needs it.
@@ -132,11 +133,13 @@ func (g *Group) admit(rank int, stream net.Conn) answer {
 
 // carry makes a link's connection, and then waits for the peer's last words.
 func (g *Group) carry(rank int, l *link) {
-	conn, err := g.mesh.rt.Connect(g.alive, l.stream, g.mesh.options...)
+	conn, err := g.mesh.rt.Connect(g.alive, l.stream, g.mesh.conn...)
 	if err != nil {
 		_ = l.stream.Close()
 		if errors.Is(err, weft.ErrPeerClosed) {
 			err = cmp.Or(g.inquire(rank), err)
+		} else {
+			err = shortage.Explain(err)
 		}
 		if g.lasts(newsDelay) {
 			g.fail(rank, err)

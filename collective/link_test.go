@@ -33,7 +33,7 @@ func TestALinkCutShortIsPutDownToItsCause(t *testing.T) {
 			listener := must(net.Listen("tcp", "127.0.0.1:0"))
 			defer listener.Close()
 			other := rendezvous.Member{Address: record.Text(listener.Addr().String())}
-			g := newMesh(rt, rendezvous.Table{Members: []rendezvous.Member{{}, other, {}}}, nil).start(nil, 0)
+			g := newMesh(rt, nil, options{}).start(rendezvous.Table{Members: []rendezvous.Member{{}, other, {}}}, nil, 0)
 			defer g.Close()
 
 			reply := func(a answer) net.Conn {
@@ -78,7 +78,7 @@ func TestRankThatLeavesWhileConnectingIsNotCalledDead(t *testing.T) {
 			l := must(net.Listen("tcp", "127.0.0.1:0"))
 			listeners, table.Members = append(listeners, l), append(table.Members, rendezvous.Member{Address: record.Text(l.Addr().String())})
 		}
-		stays, leaves := newMesh(rt, table, nil).start(listeners[0], 0), newMesh(rt, table, nil).start(listeners[1], 1)
+		stays, leaves := newMesh(rt, nil, options{}).start(table, listeners[0], 0), newMesh(rt, nil, options{}).start(table, listeners[1], 1)
 		result := make(chan error)
 		go func() { result <- Recv(t.Context(), stays, 1, make([]int, 1)) }()
 		for leaves.links[0].Load() == nil {

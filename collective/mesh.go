@@ -1,35 +1,40 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/record"
 	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/shortage"
 )
 
-// A mesh is what one Join's groups share: the ranks' addresses, and a TCP
-// listener at which they ask each other to connect, or to recover. It answers
-// in the background, so no rank needs another to be inside a call.
+// A mesh is what one Join's groups share: the rendezvous, and a TCP listener at
+// which the ranks ask each other to connect, or to recover. It answers in the
+// background, so no rank needs another to be inside a call.
 type mesh struct {
-	rt      *weft.Runtime
-	table   rendezvous.Table
-	options []weft.ConnOption
+	options
+	rt     *weft.Runtime
+	desk   *rendezvous.Desk // nil in a job that nobody can join
+	secret string
 
 	open     context.Context
 	stop     context.CancelFunc
-	listener net.Listener // nil in a job of one
+	listener net.Listener // nil without a desk
 	serving  sync.WaitGroup
 
 	mu         sync.Mutex
-	groups     map[string]*Group // nil for a group that is being formed
-	recoveries map[string]*recovery
-	changed    chan struct{} // closed and replaced when either map's contents change
+	groups     map[string]*Group    // nil for a group that is being formed
+	recoveries map[string]*recovery // by a group's ID and roster
+	changed    chan struct{}        // closed and replaced when either map's contents change
 }
 
 type topic uint8
@@ -37,7 +42,7 @@ type topic uint8
 const (
 	topicLink  topic = iota + 1
 	topicEnded       // the asker's group has failed, with Fault, or is closed
-	topicSurvivors
+	topicSuccession
 	topicFate
 )
 
@@ -62,9 +67,10 @@ const (
 )
 
 type answer struct {
-	Verdict   verdict
-	Fault     *fault `json:",omitempty"`
-	Survivors []int  `json:",omitempty"`
+	Verdict    verdict
+	Fault      *fault      `json:",omitempty"`
+	Succession *succession `json:",omitempty"`
+	Growing    bool        `json:",omitempty"` // this follower is inside Grow
 }
 
 const (
@@ -73,20 +79,17 @@ const (
 	strangerPatience = time.Minute
 )
 
-func newMesh(rt *weft.Runtime, table rendezvous.Table, options []weft.ConnOption) *mesh {
-	m := &mesh{rt: rt, table: table, options: options,
+func newMesh(rt *weft.Runtime, desk *rendezvous.Desk, o options) *mesh {
+	m := &mesh{options: o, rt: rt, desk: desk,
 		groups: map[string]*Group{}, recoveries: map[string]*recovery{}, changed: make(chan struct{})}
 	m.open, m.stop = context.WithCancel(context.Background())
 	return m
 }
 
-// start forms the group of all ranks, and only then answers them.
-func (m *mesh) start(listener net.Listener, rank int) *Group {
-	everyone := make([]int, len(m.table.Members))
-	for i := range everyone {
-		everyone[i] = i
-	}
-	g := m.form("job", everyone, rank)
+// start forms the group of a table, and only then answers its ranks.
+func (m *mesh) start(table rendezvous.Table, listener net.Listener, rank int) *Group {
+	m.secret = table.Secret
+	g := m.form(cmp.Or(table.Group, "job"), pointersTo(table.Members), rank)
 	if m.listener = listener; listener != nil {
 		m.serving.Go(func() { record.Serve(listener, 2*rendezvous.MaxRanks, m.serve) })
 	}
@@ -122,6 +125,9 @@ func (m *mesh) remove(id string, g *Group) {
 		if m.listener != nil {
 			_ = m.listener.Close() // nothing can be done about it
 		}
+		if m.desk != nil {
+			m.desk.Close()
+		}
 		m.serving.Wait()
 	}
 }
@@ -132,7 +138,7 @@ func (m *mesh) serve(stream net.Conn) {
 	_ = stream.SetReadDeadline(time.Now().Add(strangerPatience))
 	q, err := record.Read[question](stream, record.Small)
 	_ = stream.SetReadDeadline(time.Time{})
-	if err == nil && subtle.ConstantTimeCompare([]byte(q.Secret), []byte(m.table.Secret)) == 1 {
+	if err == nil && subtle.ConstantTimeCompare([]byte(q.Secret), []byte(m.secret)) == 1 {
 		if kept := m.respond(stream, q); kept {
 			return
 		}
@@ -159,8 +165,8 @@ func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 	}
 	reply := answer{Verdict: verdictGone}
 	switch {
-	case q.Topic == topicSurvivors:
-		if !m.hold(stream, q, func() bool { reply = m.survivorsFor(q); return reply.Verdict != verdictWait }) {
+	case q.Topic == topicSuccession:
+		if !m.hold(stream, q, func() bool { reply = m.successionFor(q); return reply.Verdict != verdictWait }) {
 			return false
 		}
 	case q.Topic == topicLink && g != nil:
@@ -202,11 +208,11 @@ func (m *mesh) hold(stream net.Conn, q question, ready func() bool) bool {
 // ask puts a question to a rank, and returns the answer and the open stream. It
 // waits for as long as the rank shows signs of life.
 func (g *Group) ask(ctx context.Context, rank int, q question) (answer, net.Conn, error) {
-	q.Secret, q.Group, q.Roster, q.From = g.mesh.table.Secret, g.id, g.roster, g.rank
+	q.Secret, q.Group, q.Roster, q.From = g.mesh.secret, g.id, g.roster, g.rank
 	if timeout := g.mesh.rt.PeerTimeout(); timeout > 0 {
 		q.Patience = max(timeout, leastPatience)
 	}
-	stream, err := (&net.Dialer{Timeout: q.Patience}).DialContext(ctx, "tcp", string(g.member(rank).Address))
+	stream, err := g.members[rank].Dial(ctx, q.Patience)
 	if err != nil {
 		return answer{}, nil, unreachable(err)
 	}
@@ -235,6 +241,16 @@ func (g *Group) query(ctx context.Context, rank int, q question) (answer, error)
 	return reply, err
 }
 
+// isLocal tells whether an error is a shortage in this process or on its host,
+// which says nothing about the rank that was wanted.
+func isLocal(err error) bool { return shortage.Of(err) != nil }
+
 func unreachable(err error) error {
+	if short := shortage.Of(err); short != nil {
+		return short
+	}
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return &shortage.Error{Err: err, Lack: "this host is out of local ports, or has lost its address; look at the sysctl net.ipv4.ip_local_port_range"}
+	}
 	return &reason{weft.ErrPeerLost, fmt.Sprintf("it is dead or unreachable (%v)", err)}
 }

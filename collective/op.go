@@ -30,14 +30,13 @@ const (
 )
 
 // The built-in operations. Integers wrap around as in Go, and Min and Max are
-// Go's min and max. Average is Sum, in the element's own type, and then a
-// division by the number of ranks.
+// Go's min and max. Average never overflows, and for integers rounds towards zero.
 var (
 	Sum     = Op{id: idSum, kernel: vector.Sum}
 	Product = Op{id: idProduct, kernel: vector.Product}
 	Min     = Op{id: idMin, kernel: vector.Min}
 	Max     = Op{id: idMax, kernel: vector.Max}
-	Average = Op{id: idAverage, kernel: vector.Sum}
+	Average = Op{id: idAverage}
 )
 
 // NewOp makes an operation on elements of type T. combine sets each dst[i] from
@@ -76,8 +75,11 @@ func Combine[T Element](dst, a, b []T, op Op) error {
 	if err := checkBlock(r.typ, "dst", out, "b", bytesOf(b), 1, 0); err != nil {
 		return err
 	}
-	r.combine(out, bytesOf(a), bytesOf(b))
-	r.finish(out, 2)
+	if op.id == idAverage {
+		meanOfTwo(r.typ, out, bytesOf(a), bytesOf(b))
+	} else {
+		r.combine(out, bytesOf(a), bytesOf(b))
+	}
 	return nil
 }
 
@@ -105,9 +107,5 @@ func (r reducer) combine(dst, a, b []byte) {
 	}
 }
 
-// finish turns the combination of every rank's elements into the result.
-func (r reducer) finish(data []byte, ranks int) {
-	if r.op.id == idAverage {
-		vector.Divide(r.typ, data, ranks)
-	}
-}
+// orderless tells whether the result has the same bits in whatever order the ranks are combined.
+func (r reducer) orderless() bool { return r.typ.Integer() || r.op.id == idMin || r.op.id == idMax }

@@ -22,6 +22,10 @@ import (
 // rankProcess reduces vectors of a given length until the group has a given
 // size, and shrinks it after every failure.
 func rankProcess() {
+	if role := roles[os.Args[1]]; role != nil {
+		play(role)
+		return
+	}
 	length, _ := strconv.Atoi(os.Args[1])
 	final, _ := strconv.Atoi(os.Args[2])
 	ctx := context.Background()

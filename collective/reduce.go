@@ -11,80 +11,110 @@ const (
 // AllReduce sets dst, on every rank, to the reduction of all ranks' src. The two
 // have the same length, and may be the same slice.
 func AllReduce[T Element](ctx context.Context, g *Group, dst, src []T, op Op) error {
-	with, out, in := reducer{typeOf[T](), op}, bytesOf(dst), bytesOf(src)
-	bad := with.check()
-	if bad == nil {
-		bad = checkBlock(with.typ, "dst", out, "src", in, 1, 0)
+	return g.do(ctx, allReduce(g, dst, src, op))
+}
+
+func allReduce[T Element](g *Group, dst, src []T, op Op) task {
+	t := reduction(g, kindAllReduce, dst, src, op)
+	if t.bad == nil {
+		t.bad = checkBlock(t.call.typ, "dst", t.dst, "src", t.src, 1, 0)
 	}
-	return g.collective(ctx, call{kind: kindAllReduce, typ: with.typ, op: op.id, length: len(src)}, bad, func(r *run) {
-		r.reducer = with
-		switch {
-		case len(in) <= smallMax:
-			copy(out, r.reduceSmall(in, 0, len(in)))
-			r.finish(out)
-		case !r.agree():
-		case r.size == 1:
-			move(out, in)
-		case len(in) <= doublingMax || len(in) <= halvingMax && r.size == 2: // a pair sends no more this way
-			r.inCube(out, in, (*run).doubling)
-		case len(in) <= halvingMax && r.size > 3:
-			r.inCube(out, in, (*run).halvingDoubling)
-		default:
-			r.ring(ring{src: in, all: out, unit: with.typ.Size()})
-		}
-	})
+	return t
 }
 
 // ReduceScatter reduces all ranks' src, which has one block of len(dst) for each
 // rank, and sets dst to this rank's block of the result. dst may be this rank's
 // block of src.
 func ReduceScatter[T Element](ctx context.Context, g *Group, dst, src []T, op Op) error {
-	with, out, in := reducer{typeOf[T](), op}, bytesOf(dst), bytesOf(src)
-	bad := with.check()
-	if bad == nil {
-		bad = checkBlock(with.typ, "src", in, "dst", out, g.Size(), g.rank)
+	return g.do(ctx, reduceScatter(g, dst, src, op))
+}
+
+func reduceScatter[T Element](g *Group, dst, src []T, op Op) task {
+	t := reduction(g, kindReduceScatter, dst, src, op)
+	if t.bad == nil {
+		t.bad = checkBlock(t.call.typ, "src", t.src, "dst", t.dst, g.Size(), g.rank)
 	}
-	return g.collective(ctx, call{kind: kindReduceScatter, typ: with.typ, op: op.id, length: len(src)}, bad, func(r *run) {
-		r.reducer = with
-		switch {
-		case len(in) <= smallMax:
-			copy(out, block(r.reduceSmall(in, 0, len(in)), r.size, r.rank))
-			r.finish(out)
-		case !r.agree():
-		case r.size == 1:
-			move(out, in)
-		default:
-			r.ring(ring{src: in, own: out, unit: with.typ.Size()})
-		}
-	})
+	return t
 }
 
 // Reduce sets dst, on the root, to the reduction of all ranks' src. There the
 // two have the same length, and may be the same slice. Other ranks ignore dst.
 func Reduce[T Element](ctx context.Context, g *Group, dst, src []T, op Op, root int) error {
-	with, out, in := reducer{typeOf[T](), op}, bytesOf(dst), bytesOf(src)
-	bad := g.checkRank("root", root)
-	if bad == nil {
-		bad = with.check()
+	return g.do(ctx, reduce(g, dst, src, op, root))
+}
+
+func reduce[T Element](g *Group, dst, src []T, op Op, root int) task {
+	t := reduction(g, kindReduce, dst, src, op)
+	if t.call.root = int32(root); t.bad == nil {
+		t.bad = g.checkRank("root", root)
 	}
 	if g.rank != root {
-		out = nil
-	} else if bad == nil {
-		bad = checkBlock(with.typ, "dst", out, "src", in, 1, 0)
+		t.dst = nil
+	} else if t.bad == nil {
+		t.bad = checkBlock(t.call.typ, "dst", t.dst, "src", t.src, 1, 0)
 	}
-	return g.collective(ctx, call{kind: kindReduce, typ: with.typ, op: op.id, root: int32(root), length: len(src)}, bad, func(r *run) {
-		r.reducer = with
-		switch {
-		case len(in) <= smallMax:
-			copy(out, r.reduceSmall(in, 0, len(in)))
-			r.finish(out)
-		case !r.agree():
-		case r.size == 1:
-			move(out, in)
-		default:
-			r.reduceUpTree(out, in, root)
+	return t
+}
+
+func reduction[T Element](g *Group, k kind, dst, src []T, op Op) task {
+	with := reducer{typeOf[T](), op}
+	c := call{kind: k, typ: with.typ, op: op.id, length: len(src), hostOrder: g.mesh.hostOrder || with.orderless()}
+	return task{call: c, bad: with.check(), dst: bytesOf(dst), src: bytesOf(src), reducer: with,
+		algorithm: func(r *run) { r.reduce(r.dst, r.src) }}
+}
+
+// reduce runs whichever of the three reductions was called, with r.reducer.
+func (r *run) reduce(dst, src []byte) {
+	switch {
+	case r.reducer.op.id == idAverage:
+		r.average(dst, src)
+	case len(src) <= smallMax:
+		result := r.reduceSmall(src, 0, len(src))
+		if r.call.kind == kindReduceScatter {
+			result = block(result, r.size, r.rank)
 		}
-	})
+		copy(dst, result)
+		r.finish(dst)
+	case r.agree():
+		r.reduceLarge(dst, src)
+	}
+}
+
+func (r *run) reduceLarge(dst, src []byte) {
+	byHost := r.call.hostOrder && r.g.shape.layered()
+	switch kind := r.call.kind; {
+	case r.size == 1:
+		move(dst, src)
+	case kind == kindReduce:
+		r.reduceUpTree(dst, src, r.tree(int(r.call.root), len(src), byHost))
+	case kind == kindReduceScatter && byHost:
+		r.reduceScatterByHost(dst, src)
+	case kind == kindReduceScatter:
+		r.ring(ring{src: r.blocks(src, r.size), own: dst})
+	case r.g.board != nil:
+		r.allReduceOnBoard(dst, src)
+	case byHost:
+		r.allReduceByHost(dst, src)
+	default:
+		r.allReduceByMessages(dst, src)
+	}
+}
+
+func (r *run) allReduceByMessages(dst, src []byte) {
+	switch {
+	case !r.suitsCube(len(src)):
+		r.ring(ring{src: r.blocks(src, r.size), all: r.blocks(dst, r.size)})
+	case len(src) <= doublingMax || r.size == 2: // a pair sends no more this way
+		r.inCube(dst, src, (*run).doubling)
+	default:
+		r.inCube(dst, src, (*run).halvingDoubling)
+	}
+}
+
+// suitsCube tells whether an all-reduce of size bytes combines the ranks in
+// pairs, and pairs of pairs, or else round a ring. The bits of a float sum show which.
+func (t team) suitsCube(size int) bool {
+	return size <= doublingMax || size <= halvingMax && t.size != 3
 }
 
 func (g *Group) checkRank(name string, rank int) error {

@@ -124,6 +124,22 @@ func (tr *trial) run(ctx context.Context, g *collective.Group) error {
 	check("AllGather", n*size, func(dst []int64) (_, _ []int64, _ error) {
 		return dst, gathered, collective.AllGather(ctx, g, dst, tr.within(block(dst, rank)))
 	})
+	check("AllGatherV", len(input), func(dst []int64) (_, _ []int64, _ error) {
+		// Each rank gives half of what the ranks before it have left, but rank 1 nothing.
+		var counts []int
+		var want, own []int64
+		for from := range size {
+			count := (len(dst) - len(want)) / min(2, size-from)
+			if from == 1 && size > 2 {
+				count = 0
+			}
+			if from == rank {
+				own = dst[len(want):][:count]
+			}
+			counts, want = append(counts, count), append(want, tr.inputs[from][len(want):][:count]...)
+		}
+		return dst, want, collective.AllGatherV(ctx, g, dst, counts, tr.within(own))
+	})
 	check("Gather", n*size, func(dst []int64) (_, _ []int64, _ error) {
 		return atRoot(dst), atRoot(gathered), collective.Gather(ctx, g, atRoot(dst), tr.within(block(dst, rank)), tr.root)
 	})

@@ -21,21 +21,38 @@ type job []*collective.Group
 
 func newJob(t *testing.T, size int, opts ...weft.Option) job {
 	t.Helper()
-	ranks, address := make(job, size), jobtest.Address(t)
-	together(t, size, func(ctx context.Context, rank int) error {
-		rt, err := weft.Open(ctx, append([]weft.Option{quiet}, opts...)...)
-		if err != nil {
-			return err
-		}
-		ranks[rank], err = collective.Join(ctx, rt, collective.WithRank(rank, size), collective.WithRendezvous(address))
-		t.Cleanup(func() {
-			if err := errors.Join(ranks[rank].Close(), rt.Close()); err != nil {
-				t.Error(err)
-			}
-		})
+	return site{t, jobtest.Address(t), opts}.meet(size)
+}
+
+// A site is a rendezvous, and how the runtimes that come to it are opened.
+type site struct {
+	t       *testing.T
+	address string
+	opts    []weft.Option
+}
+
+func (s site) meet(size int, opts ...collective.Option) job {
+	s.t.Helper()
+	ranks := make(job, size)
+	together(s.t, size, func(ctx context.Context, rank int) (err error) {
+		ranks[rank], err = s.join(ctx, rank, size, opts...)
 		return err
 	})
 	return ranks
+}
+
+func (s site) join(ctx context.Context, rank, size int, opts ...collective.Option) (*collective.Group, error) {
+	rt, err := weft.Open(ctx, append([]weft.Option{quiet}, s.opts...)...)
+	if err != nil {
+		return nil, err
+	}
+	g, err := collective.Join(ctx, rt, append([]collective.Option{collective.WithRank(rank, size), collective.WithRendezvous(s.address)}, opts...)...)
+	s.t.Cleanup(func() {
+		if err := errors.Join(g.Close(), rt.Close()); err != nil {
+			s.t.Error(err)
+		}
+	})
+	return g, err
 }
 
 func together(t *testing.T, size int, f func(ctx context.Context, rank int) error) {

@@ -6,17 +6,26 @@ const (
 	chunkSize = 2 << 20
 	lanes     = 2
 	// Each lane receives into one chunk of scratch while it sends from another.
-	scratchSize = max(2*lanes*chunkSize, halvingMax)
+	scratchSize = 2 * lanes * chunkSize
 )
 
 // A ring is a reduce-scatter, an all-gather, or one after the other. Each takes
-// p-1 steps, and sends (p-1)/p of the vector. The vector is cut into a block for
-// each rank, and a lane takes the same chunk of every block round the ring.
+// p-1 steps, and sends (p-1)/p of the vector. The vector has a block for each
+// rank, of any length, and a lane takes the same chunk of every block round the ring.
 type ring struct {
-	src  []byte // the vector to reduce; nil for an all-gather
-	own  []byte // receives this rank's block of the result, in a reduce-scatter
-	all  []byte // receives every block; nil for a reduce-scatter
-	unit int    // bytes in an element
+	src [][]byte // the blocks to reduce; nil for an all-gather
+	own []byte   // receives this rank's block of the result, in a reduce-scatter
+	all [][]byte // receive every block; nil for a reduce-scatter
+}
+
+// blocks cuts a vector between its elements, into blocks of which only the last are shorter.
+func (r *run) blocks(vector []byte, count int) [][]byte {
+	unit := r.reducer.typ.Size()
+	blocks, size := make([][]byte, count), (len(vector)/unit+count-1)/count*unit
+	for i := range blocks {
+		blocks[i] = piece(vector, i*size, size)
+	}
+	return blocks
 }
 
 type lane struct {
@@ -26,18 +35,31 @@ type lane struct {
 }
 
 func (r *run) ring(v ring) {
-	first, end := 0, 2*(r.size-1)
+	if r.size == 1 {
+		if v.src != nil && r.err == nil {
+			move(v.own, v.src[0])
+		}
+		return
+	}
+	first, end, blocks := 0, 2*(r.size-1), v.src
 	var scratch []byte
 	if v.src == nil {
-		first = r.size - 1
-	} else if scratch = r.memory(&r.g.scratch, scratchSize); scratch == nil {
-		return
+		first, blocks = r.size-1, v.all
+	} else {
+		scratch = r.borrow(scratchSize)
+		defer r.giveBack(scratch)
 	}
 	if v.all == nil {
 		end = r.size - 1
 	}
-	blockSize := (max(len(v.src), len(v.all))/v.unit + r.size - 1) / r.size * v.unit
-	p := ringPass{r, v, blockSize}
+	if r.err != nil {
+		return
+	}
+	longest := 0
+	for _, b := range blocks {
+		longest = max(longest, len(b))
+	}
+	p := ringPass{r, v}
 
 	// Every rank visits the lanes in the same order, which keeps messages matched.
 	var all [lanes]lane
@@ -47,7 +69,7 @@ func (r *run) ring(v ring) {
 		l.scratch = [2][]byte{piece(scratch, 2*i*chunkSize, chunkSize), piece(scratch, (2*i+1)*chunkSize, chunkSize)}
 		p.start(l)
 	}
-	for i := 0; all[i].offset < blockSize && r.err == nil; {
+	for i := 0; all[i].offset < longest && r.err == nil; {
 		l := &all[i]
 		p.complete(l)
 		if l.step++; l.step == end {
@@ -55,7 +77,7 @@ func (r *run) ring(v ring) {
 		}
 		p.start(l)
 		i = (i + 1) % lanes
-		if all[i].offset >= blockSize {
+		if all[i].offset >= longest {
 			i = 0
 		}
 	}
@@ -63,13 +85,12 @@ func (r *run) ring(v ring) {
 
 type ringPass struct {
 	*run
-	v         ring
-	blockSize int
+	v ring
 }
 
 // chunk returns a lane's chunk of the block that this rank receives in a step.
-func (p ringPass) chunk(vector []byte, l *lane, step int) []byte {
-	return piece(piece(vector, p.around(-2-step)*p.blockSize, p.blockSize), l.offset, chunkSize)
+func (p ringPass) chunk(blocks [][]byte, l *lane, step int) []byte {
+	return piece(blocks[p.around(-2-step)], l.offset, chunkSize)
 }
 
 // result is where a chunk that arrives in a step ends up, and is sent on from.

@@ -3,77 +3,58 @@ package collective
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/weft/weft"
-)
-
-// Each kind of traffic has a tag, within which messages keep their order.
-const (
-	tagAgreement = iota + 1
-	tagBulk
-	tagCustom
 )
 
 // A run is one collective on one rank. After its first error its methods do
 // nothing, so an algorithm reads as its steps alone.
 type run struct {
-	ctx        context.Context
-	g          *Group
+	task
+	ctx   context.Context
+	g     *Group
+	track *track
+	team
+	// divisor is what a finished sum is divided by, if it is more than one.
+	divisor int
+	err     error
+}
+
+// A team is the ranks among which an algorithm runs, numbered from 0: the whole
+// group, or some of it.
+type team struct {
 	rank, size int
-	call       call
-	reducer    reducer
-	err        error
+	ranks      []int // their numbers in the group; nil if these are the same
+}
+
+func (t team) inGroup(rank int) int {
+	if t.ranks == nil {
+		return rank
+	}
+	return t.ranks[rank]
+}
+
+// around returns the rank that is offset places further round the ring.
+func (t team) around(offset int) int {
+	return ((t.rank+offset)%t.size + t.size) % t.size
+}
+
+// within runs the steps of an algorithm, but never the agreement, in a team.
+func (r *run) within(t team, steps func()) {
+	whole := r.team
+	r.team = t
+	steps()
+	r.team = whole
 }
 
 // A transfer is a send or receive under way. The zero value is one that is done.
 type transfer struct {
 	request *weft.Request
-	rank    int
+	rank    int // in the group
 	size    int
 }
 
-var errUnwound = errors.New("it panicked")
-
-// collective runs an algorithm, which must begin with the agreement. A rank
-// whose arguments are bad still takes part in that, so that the others hear.
-func (g *Group) collective(ctx context.Context, c call, bad error, algorithm func(*run)) error {
-	if !g.running.CompareAndSwap(false, true) {
-		return invalid("%v was called while another collective is running on this group", c.kind)
-	}
-	returned := false
-	defer func() {
-		if !returned {
-			g.giveUp(errUnwound) // which takes the caller's memory back
-		}
-		g.running.Store(false)
-	}()
-	c.rank, c.invalid = uint32(g.rank), bad != nil
-	r := &g.current
-	*r = run{ctx: ctx, g: g, rank: g.rank, size: g.Size(), call: c, err: g.usable(ctx)}
-	if bad == nil {
-		algorithm(r)
-	} else {
-		r.agree()
-		r.err = fmt.Errorf("%v: %w", c.kind, bad)
-	}
-	r.ctx, returned = nil, true
-	return r.err
-}
-
-// usable fails the group if ctx has ended: were this call skipped, the other
-// ranks would take the next one for it.
-func (g *Group) usable(ctx context.Context) error {
-	if g.alive.Err() != nil {
-		return context.Cause(g.alive)
-	}
-	err := ctx.Err()
-	if err != nil {
-		g.giveUp(err)
-	}
-	return err
-}
-
+// conn, check and violation take a rank's number in the group.
 func (r *run) conn(rank int) *weft.Conn {
 	if r.err != nil {
 		return nil
@@ -89,13 +70,18 @@ func (r *run) check(rank int, err error) {
 	}
 }
 
+func (r *run) violation(rank int) {
+	r.g.fail(rank, errors.New("it sent a message that does not fit the collective"))
+	r.err = context.Cause(r.g.alive)
+}
+
 // send starts to send. Both ends know when there is nothing to, and skip it.
 func (r *run) send(to int, data []byte) transfer {
 	if len(data) == 0 {
 		return transfer{}
 	}
-	if conn := r.conn(to); conn != nil {
-		return transfer{conn.StartSend(tagBulk, data), to, len(data)}
+	if conn := r.conn(r.inGroup(to)); conn != nil {
+		return transfer{conn.StartSend(r.track.tag(tagBulk), data), r.inGroup(to), len(data)}
 	}
 	return transfer{}
 }
@@ -104,8 +90,8 @@ func (r *run) recv(from int, buf []byte) transfer {
 	if len(buf) == 0 {
 		return transfer{}
 	}
-	if conn := r.conn(from); conn != nil {
-		return transfer{conn.StartRecv(tagBulk, buf), from, len(buf)}
+	if conn := r.conn(r.inGroup(from)); conn != nil {
+		return transfer{conn.StartRecv(r.track.tag(tagBulk), buf), r.inGroup(from), len(buf)}
 	}
 	return transfer{}
 }
@@ -120,11 +106,6 @@ func (r *run) wait(transfers ...transfer) {
 			r.violation(t.rank)
 		}
 	}
-}
-
-func (r *run) violation(rank int) {
-	r.g.fail(rank, errors.New("it sent a message that does not fit the collective"))
-	r.err = context.Cause(r.g.alive)
 }
 
 func (r *run) exchange(with int, data, buf []byte) {
@@ -144,31 +125,6 @@ func (r *run) combineWith(rank int, dst, own, theirs []byte) {
 		own, theirs = theirs, own
 	}
 	r.combine(dst, own, theirs)
-}
-
-func (r *run) finish(data []byte) {
-	if r.err == nil {
-		r.reducer.finish(data, r.size)
-	}
-}
-
-// memory returns one of the group's buffers, which is made on first use. It
-// returns nil after an error.
-func (r *run) memory(buffer *[]byte, size int) []byte {
-	if *buffer == nil && r.err == nil {
-		if *buffer, r.err = r.g.allocate(size); r.err != nil {
-			r.g.giveUp(r.err)
-		}
-	}
-	if r.err != nil {
-		return nil
-	}
-	return *buffer
-}
-
-// around returns the rank that is offset places further round the ring.
-func (r *run) around(offset int) int {
-	return ((r.rank+offset)%r.size + r.size) % r.size
 }
 
 // window keeps a bounded number of transfers under way.

@@ -1,38 +1,55 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/rendezvous"
 )
 
-// The survivors are listed by the lowest rank that answers. Each rank asks the
-// ranks below it for the list, in order, and leads if none of them can give it.
-// A leader may die having told only some, so the next one asks every higher
-// rank first, and adopts a list that any of them already has.
+// Shrink and Grow both settle a group's succession, in the same way, so they end
+// alike even if a failure has sent some ranks into one and some into the other.
+//
+// The lowest rank that answers decides it. Each rank asks the ranks below it, in
+// order, and leads if none of them can say. A leader may die having told only
+// some, so the next one asks every higher rank first, and adopts a succession
+// that any of them already has.
 
-// recovery is this rank's part in one Shrink. It outlives the group, so that a
+// A succession says who is in the group that follows another.
+type succession struct {
+	Survivors []int
+	Newcomers []rendezvous.Member `json:",omitempty"`
+}
+
+// recovery is this rank's part in settling one. It outlives the group, so that a
 // rank which was only slow learns that it has been left out.
 type recovery struct {
 	rank      int
+	growing   bool
 	leader    int // the lowest rank not given up on
-	survivors []int
+	outcome   *succession
 	abandoned bool
 }
 
-var errLeftOut = errors.New("collective: shrink: the other ranks have given this one up for lost")
+var (
+	errLeftOut  = errors.New("the other ranks have given this one up for lost")
+	errNoQuorum = errors.New("there is no quorum")
+)
 
 // Shrink returns a new group of the ranks that are alive and call it, in their
 // old order. It waits for each live rank to call it or to close g, and up to the
 // peer timeout for one that is silent. It fails g if nothing else has; g must
-// still be closed, and can be shrunk only once.
+// still be closed, and can be shrunk only once. A rank that is itself short of
+// descriptors or memory gets an error that says so, and no group.
 //
 // The last collective may have succeeded on some survivors and failed on others.
-// If the network has split, each side forms a group: check Size if that matters.
+// If the network has split, each side forms a group, unless [WithQuorum] forbids it.
 func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	return g.shrink(ctx, fruitlessTries)
 }
@@ -42,37 +59,43 @@ const fruitlessTries = 2
 
 func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
 	g.fail(g.rank, errShrinking)
-	next, err := g.regroup(ctx)
+	next, err := g.regroup(ctx, false)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("collective: shrink: %w", err)
 	}
-	// The barrier keeps every rank here until all have the list.
-	if err = next.Barrier(ctx); err == nil {
-		return next, nil
-	}
-	defer next.Close()
 	if next.Size() == g.Size() {
 		tries--
 	}
-	if lost, ok := errors.AsType[*RankError](err); ok && lost.Rank != next.rank && tries > 0 {
-		return next.shrink(ctx, tries) // another has gone meanwhile
+	return next.convene(ctx, tries)
+}
+
+// convene keeps the ranks of a new group until all have formed it. It returns
+// that group or, if more have gone meanwhile, closes it and returns a smaller one.
+func (g *Group) convene(ctx context.Context, tries int) (*Group, error) {
+	err := g.Barrier(ctx)
+	if err == nil {
+		return g, nil
+	}
+	defer g.Close()
+	if lost, ok := errors.AsType[*RankError](err); ok && lost.Rank != g.rank && tries > 0 {
+		return g.shrink(ctx, tries)
 	}
 	return nil, err
 }
 
-func (g *Group) regroup(ctx context.Context) (*Group, error) {
-	m, state := g.mesh, &recovery{rank: g.rank}
-	id := digest(g.id + " shrunk")
+func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
+	m, state := g.mesh, &recovery{rank: g.rank, growing: growing}
+	id := digest(g.id + " succeeded")
 	var err error
 	m.update(func() {
 		switch {
 		case m.groups[g.id] != g:
 			err = weft.ErrClosed
-		case m.recoveries[g.id] != nil:
-			err = invalid("the group has been shrunk already")
+		case m.recoveries[g.id+g.roster] != nil:
+			err = invalid("the group has been shrunk or grown already")
 		default:
 			// Reserved in the same step, as the leader may now count this rank and dial it.
-			m.recoveries[g.id], m.groups[id] = state, nil
+			m.recoveries[g.id+g.roster], m.groups[id] = state, nil
 		}
 	})
 	if err != nil {
@@ -80,76 +103,107 @@ func (g *Group) regroup(ctx context.Context) (*Group, error) {
 	}
 	defer m.remove(id, nil)
 
-	survivors, err := g.findSurvivors(ctx, state)
-	if ctx.Err() != nil {
-		err = fmt.Errorf("collective: shrink: %w", ctx.Err())
-	} else if err == nil && !slices.Contains(survivors, g.rank) {
-		err = errLeftOut
+	outcome, mayAdmit, err := g.settleSuccession(ctx, state)
+	if err = cmp.Or(ctx.Err(), err); err == nil {
+		err = g.accept(outcome.Survivors)
 	}
 	if err != nil {
 		m.update(func() { state.abandoned = true })
 		return nil, err
 	}
-	m.update(func() { state.survivors = survivors })
-	return g.subgroup(id, survivors), nil
+	if mayAdmit {
+		outcome.Newcomers = g.admitNewcomers(id, outcome.Survivors)
+	}
+	m.update(func() { state.outcome = outcome })
+	next := m.form(id, append(g.membersAt(outcome.Survivors), pointersTo(outcome.Newcomers)...), slices.Index(outcome.Survivors, g.rank))
+	if !g.split {
+		next.takeNewcomers()
+	}
+	next.split = g.split
+	return next, nil
 }
 
-func (g *Group) findSurvivors(ctx context.Context, state *recovery) ([]int, error) {
+// accept checks that this rank may go on with the survivors.
+func (g *Group) accept(survivors []int) error {
+	switch quorum := g.mesh.quorum; {
+	case !slices.Contains(survivors, g.rank):
+		return errLeftOut
+	case len(survivors) < quorum && g.Size() >= quorum:
+		return fmt.Errorf("%w: only %d of the group's %d ranks are left, and WithQuorum asks for %d", errNoQuorum, len(survivors), g.Size(), quorum)
+	}
+	return nil
+}
+
+// settleSuccession also tells whether this rank leads, with all who follow it
+// inside Grow. Only then may it add newcomers.
+func (g *Group) settleSuccession(ctx context.Context, state *recovery) (_ *succession, mayAdmit bool, _ error) {
 	for leader := range g.rank {
-		if reply := g.askForSurvivors(ctx, leader); reply.Survivors != nil {
-			return reply.Survivors, nil
+		if reply, err := g.askForSuccession(ctx, leader); err != nil || reply.Succession != nil {
+			return reply.Succession, false, err
 		}
 		g.mesh.update(func() { state.leader = leader + 1 })
 	}
 
 	const atOnce = 256
-	replies, turns := make([]answer, g.Size()), make(chan struct{}, atOnce)
+	replies, errs, turns := make([]answer, g.Size()), make([]error, g.Size()), make(chan struct{}, atOnce)
 	var asking sync.WaitGroup
 	for rank := g.rank + 1; rank < g.Size(); rank++ {
 		turns <- struct{}{}
 		asking.Go(func() {
-			replies[rank] = g.askForSurvivors(ctx, rank)
+			replies[rank], errs[rank] = g.askForSuccession(ctx, rank)
 			<-turns
 		})
 	}
 	asking.Wait()
 
-	survivors := []int{g.rank}
+	outcome, mayAdmit := &succession{Survivors: []int{g.rank}}, state.growing
 	for rank, reply := range replies {
 		switch {
-		case reply.Survivors != nil:
-			return reply.Survivors, nil
+		case errs[rank] != nil:
+			return nil, false, errs[rank]
+		case reply.Succession != nil:
+			return reply.Succession, false, nil
 		case reply.Verdict == verdictNo:
-			return nil, errLeftOut
+			return nil, false, errLeftOut
 		case reply.Verdict == verdictYes:
-			survivors = append(survivors, rank)
+			outcome.Survivors, mayAdmit = append(outcome.Survivors, rank), mayAdmit && reply.Growing
 		}
 	}
-	return survivors, nil
+	return outcome, mayAdmit, nil
 }
 
-// askForSurvivors takes a rank that cannot be reached, or talks nonsense, as gone.
-func (g *Group) askForSurvivors(ctx context.Context, rank int) answer {
-	reply, err := g.query(ctx, rank, question{Topic: topicSurvivors, Fault: g.fault})
-	if err != nil || slices.ContainsFunc(reply.Survivors, func(r int) bool { return r < 0 || r >= g.Size() }) {
-		return answer{Verdict: verdictGone}
+// askForSuccession takes a rank that cannot be reached, or talks nonsense, as gone.
+// Its error is a shortage here, which says nothing about that rank.
+func (g *Group) askForSuccession(ctx context.Context, rank int) (answer, error) {
+	// A shortage may pass, as the failed group's links close and other questions end.
+	const pause = 20 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(pause) {
+		reply, err := g.query(ctx, rank, question{Topic: topicSuccession, Fault: g.fate().Fault})
+		switch {
+		case isLocal(err) && time.Since(start) < leastPatience && ctx.Err() == nil:
+		case isLocal(err):
+			return answer{}, err
+		case err != nil, reply.Succession != nil && slices.ContainsFunc(reply.Succession.Survivors, func(r int) bool { return r < 0 || r >= g.Size() }):
+			return answer{Verdict: verdictGone}, nil
+		default:
+			return reply, nil
+		}
 	}
-	return reply
 }
 
-// survivorsFor answers a follower with the list, and a leader with whether this
+// successionFor answers a follower with the outcome, and a leader with whether this
 // rank follows it. It needs m.mu.
-func (m *mesh) survivorsFor(q question) answer {
-	switch state := m.recoveries[q.Group]; {
-	case state == nil && m.groups[q.Group] == nil, state != nil && state.abandoned:
+func (m *mesh) successionFor(q question) answer {
+	switch state, g := m.recoveries[q.Group+q.Roster], m.groups[q.Group]; {
+	case state == nil && (g == nil || g.roster != q.Roster), state != nil && state.abandoned:
 		return answer{Verdict: verdictGone}
 	case state == nil:
-	case state.survivors != nil:
-		return answer{Verdict: verdictYes, Survivors: state.survivors}
+	case state.outcome != nil:
+		return answer{Verdict: verdictYes, Succession: state.outcome}
 	case q.From < state.leader:
 		return answer{Verdict: verdictNo}
 	case q.From == state.leader && q.From < state.rank:
-		return answer{Verdict: verdictYes}
+		return answer{Verdict: verdictYes, Growing: state.growing}
 	}
 	return answer{Verdict: verdictWait}
 }

@@ -2,31 +2,44 @@ package collective
 
 import "math/bits"
 
-// tree returns this rank's parent, or -1, and its children, for sending size
-// bytes from or to root. A chain moves each byte once over each link, which wins
-// when there are chunks enough to keep it full; a binomial tree has log p levels.
-func (r *run) tree(root, size int, children []int) (parent int, _ []int) {
-	place := r.around(-root)
-	if parent = -1; size >= r.size*chunkSize/2 {
-		if place > 0 {
-			parent = r.around(-1)
-		}
-		if place < r.size-1 {
-			children = append(children, r.around(1))
-		}
-		return parent, children
-	}
-	if place > 0 {
-		parent = r.around(-cube(place))
-	}
-	for step := 1 << bits.Len(uint(place)); place+step < r.size; step *= 2 {
-		children = append(children, r.around(step))
-	}
-	return parent, children
+// A tree is one rank's neighbours, by their numbers in the group.
+type tree struct {
+	parent   int // -1 at the root
+	children []int
 }
 
-func (r *run) broadcastDownTree(data []byte, root int) {
-	parent, children := r.tree(root, len(data), make([]int, 0, 32))
+// tree is for sending size bytes from or to root.
+func (r *run) tree(root, size int, byHost bool) tree {
+	if byHost {
+		return r.g.shape.treeByHost(root, size)
+	}
+	return r.treeOf(root, size)
+}
+
+// treeOf makes a chain, which moves each byte once over each link, when there are
+// chunks enough to keep it full. Otherwise it makes a binomial tree, of log p levels.
+func (t team) treeOf(root, size int) tree {
+	own, place := tree{parent: -1}, t.around(-root)
+	if size >= t.size*chunkSize/2 {
+		if place > 0 {
+			own.parent = t.inGroup(t.around(-1))
+		}
+		if place < t.size-1 {
+			own.children = []int{t.inGroup(t.around(1))}
+		}
+		return own
+	}
+	if place > 0 {
+		own.parent = t.inGroup(t.around(-cube(place)))
+	}
+	for step := 1 << bits.Len(uint(place)); place+step < t.size; step *= 2 {
+		own.children = append(own.children, t.inGroup(t.around(step)))
+	}
+	return own
+}
+
+func (r *run) broadcastDownTree(data []byte, t tree) {
+	parent, children := t.parent, t.children
 	var arriving [lanes]transfer
 	var leaving window
 	// Receives run some chunks ahead of the sends.
@@ -45,9 +58,10 @@ func (r *run) broadcastDownTree(data []byte, root int) {
 	leaving.drain(r)
 }
 
-func (r *run) reduceUpTree(dst, src []byte, root int) {
-	parent, children := r.tree(root, len(src), make([]int, 0, 32))
-	scratch := r.memory(&r.g.scratch, scratchSize)
+func (r *run) reduceUpTree(dst, src []byte, t tree) {
+	parent, children := t.parent, t.children
+	scratch := r.borrow(scratchSize)
+	defer r.giveBack(scratch)
 	if scratch == nil {
 		return
 	}

@@ -249,15 +249,25 @@ var folderOrOff = syntax[string]{
 	},
 }
 
-var dialAddress = syntax[string]{
-	accepts: "host:port",
+var dialAddresses = syntax[string]{
+	accepts: "host:port, or several with commas between them",
 	format:  same,
-	parse:   ParseAddress,
+	parse: func(text string) (string, error) {
+		addresses, err := ParseAddresses(text)
+		return strings.Join(addresses, ","), err
+	},
 }
 
-// ParseAddress reads host:port. It allows the tcp:// that PyTorch puts in front.
-func ParseAddress(text string) (string, error) {
-	return parseAddress(strings.TrimPrefix(plain.Value(text), "tcp://"), "")
+// ParseAddresses reads one host:port or more. It allows the tcp:// that PyTorch puts in front.
+func ParseAddresses(text string) (addresses []string, err error) {
+	for item := range strings.SplitSeq(strings.TrimSuffix(plain.Value(text), ","), ",") {
+		address, err := parseAddress(strings.TrimPrefix(strings.Trim(item, ` "'`), "tcp://"), "")
+		if err != nil {
+			return nil, err
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
 }
 
 func parseAddress(text, defaultHost string) (string, error) {

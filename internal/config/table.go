@@ -71,8 +71,8 @@ var table = []setting{
 	},
 	{
 		name:    "WEFT_RENDEZVOUS",
-		meaning: "Where the ranks of a Go program meet; rank 0 serves it. Unset, it is derived from the launcher's variables.",
-		value:   bind(dialAddress, func(s *Settings) *string { return &s.Rendezvous }),
+		meaning: "Where the ranks of a Go program meet, and where newcomers find them. With several addresses, or a name that has several, the job outlives the host of any one. Unset, it is derived from the launcher's variables.",
+		value:   bind(dialAddresses, func(s *Settings) *string { return &s.Rendezvous }),
 	},
 	{
 		name:    "WEFT_JOB",

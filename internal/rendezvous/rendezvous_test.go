@@ -137,6 +137,7 @@ func TestRankMayRestartWhileWaiting(t *testing.T) {
 func TestBadPlaces(t *testing.T) {
 	_ = wantError(t, job{"", "", 2}.start(t.Context(), 0), "set WEFT_RENDEZVOUS")
 	_ = wantError(t, job{"", "localhost", 2}.start(t.Context(), 1), "is not host:port")
+	_ = wantError(t, job{"", "localhost:1,localhost", 2}.start(t.Context(), 1), "is not host:port")
 	_ = wantError(t, job{"", "localhost:0", 2}.start(t.Context(), 1), "is not host:port")
 	_ = wantError(t, job{"", "localhost:1", 2}.start(t.Context(), 2), "there is no rank 2 of 2")
 }

@@ -35,14 +35,24 @@ const (
 var types = [...]struct {
 	name string
 	size int
+	// An element widens to this many of this type.
+	parts int
+	wide  Type
 }{
-	Int8: {"int8", 1}, Int16: {"int16", 2}, Int32: {"int32", 4}, Int64: {"int64", 8},
-	Uint8: {"uint8", 1}, Uint16: {"uint16", 2}, Uint32: {"uint32", 4}, Uint64: {"uint64", 8},
-	Float16: {"float16", 2}, BFloat16: {"bfloat16", 2}, Float32: {"float32", 4}, Float64: {"float64", 8},
+	Int8: {"int8", 1, 1, Int32}, Int16: {"int16", 2, 1, Int64}, Int32: {"int32", 4, 1, Int64}, Int64: {"int64", 8, 2, Int64},
+	Uint8: {"uint8", 1, 1, Int32}, Uint16: {"uint16", 2, 1, Int64}, Uint32: {"uint32", 4, 1, Int64}, Uint64: {"uint64", 8, 2, Int64},
+	Float16: {"float16", 2, 1, Float32}, BFloat16: {"bfloat16", 2, 1, Float32},
+	Float32: {"float32", 4, 1, Float64}, Float64: {"float64", 8, 2, Float64},
 }
 
 // Size returns the bytes in one element.
 func (t Type) Size() int { return types[t].size }
+
+// Integer tells whether t is an integer type.
+func (t Type) Integer() bool { return t <= Uint64 }
+
+// Half tells whether t is one of the floats of 16 bits.
+func (t Type) Half() bool { return t == Float16 || t == BFloat16 }
 
 func (t Type) String() string {
 	if int(t) >= len(types) {
@@ -68,21 +78,16 @@ var level = int(C.weft_vector_level())
 // Combine sets dst[i] = a[i] op b[i]. dst may be a or b, but may not otherwise
 // overlap them. It panics if an operand is shorter than dst.
 func Combine(t Type, op Op, dst, a, b []byte) {
-	apply(t, op, dst, a, b, 1)
-}
-
-// Divide divides each element of data by a positive divisor. Integers round towards zero.
-func Divide(t Type, data []byte, divisor int) {
-	apply(t, C.WEFT_DIVIDE, data, data, data, divisor)
-}
-
-func apply(t Type, op Op, dst, a, b []byte, divisor int) {
-	if len(dst) == 0 {
-		return
+	if len(dst) > 0 {
+		_, _ = a[len(dst)-1], b[len(dst)-1]
+		apply(t, op, dst, a, b, len(dst)/t.Size(), 1)
 	}
-	_, _ = a[len(dst)-1], b[len(dst)-1]
-	C.weft_vector_apply(C.int(level), C.int(t), C.int(op),
-		start(dst), start(a), start(b), C.size_t(len(dst)/t.Size()), C.int(divisor))
+}
+
+func apply(t Type, op Op, dst, a, b []byte, elements, divisor int) {
+	if elements > 0 {
+		C.weft_vector_apply(C.int(level), C.int(t), C.int(op), start(dst), start(a), start(b), C.size_t(elements), C.int(divisor))
+	}
 }
 
 func start(b []byte) *C.char { return (*C.char)(unsafe.Pointer(&b[0])) }

@@ -95,6 +95,52 @@ func TestKernelsAgreeWithGo(t *testing.T) {
 	})
 }
 
+func TestOrderOfTwoNaNsDoesNotShow(t *testing.T) {
+	a, b := slices.Repeat([]uint32{0x7fc00001}, 67), slices.Repeat([]uint32{0xffc00002}, 67)
+	onEveryLevel(t, func(t *testing.T) {
+		for _, op := range []Op{Min, Max} {
+			ab, ba := make([]uint32, len(a)), make([]uint32, len(a))
+			Combine(Float32, op, bytesOf(ab), bytesOf(a), bytesOf(b))
+			if Combine(Float32, op, bytesOf(ba), bytesOf(b), bytesOf(a)); !slices.Equal(ab, ba) {
+				t.Errorf("op %d gives %#x one way and %#x the other", op, ab[0], ba[0])
+			}
+		}
+	})
+}
+
+// checkMeans has terms of one value each, so that the mean must be that value.
+func checkMeans[T number](t *testing.T, typ Type, risky T, others ...T) {
+	const terms = 4
+	values := slices.Repeat(append(others, risky), 23)
+	wide, size := typ.Wide()
+	sum, got := make([]byte, size*len(values)), make([]T, len(values))
+	Widen(typ, sum, bytesOf(values))
+	Combine(wide, Sum, sum, sum, sum)
+	Combine(wide, Sum, sum, sum, sum)
+	if Mean(typ, bytesOf(got), sum, terms); !slices.EqualFunc(got, values, same) {
+		t.Errorf("%v: the means of %v are %v", typ, values[:len(others)+1], got[:len(others)+1])
+	}
+	safe := slices.Repeat([]T{31}, 99)
+	if MayOverflow(typ, bytesOf(safe), terms) || !MayOverflow(typ, bytesOf(slices.Insert(safe, 50, risky)), terms) {
+		t.Errorf("%v: 31 is safe in a sum of four, and %v is not", typ, risky)
+	}
+}
+
+func TestWideSumsHoldTheExtremes(t *testing.T) {
+	onEveryLevel(t, func(t *testing.T) {
+		checkMeans[int8](t, Int8, -33, math.MinInt8, math.MaxInt8)
+		checkMeans[int16](t, Int16, 1<<13, math.MinInt16, math.MaxInt16)
+		checkMeans[int32](t, Int32, 1<<29, math.MinInt32, math.MaxInt32)
+		checkMeans[int64](t, Int64, 1<<61, math.MinInt64, math.MaxInt64, -1)
+		checkMeans[uint8](t, Uint8, 64, math.MaxUint8)
+		checkMeans[uint16](t, Uint16, 1<<14, math.MaxUint16)
+		checkMeans[uint32](t, Uint32, 1<<30, math.MaxUint32)
+		checkMeans[uint64](t, Uint64, 1<<62, math.MaxUint64)
+		checkMeans[float32](t, Float32, -0x1p126, math.MaxFloat32, math.SmallestNonzeroFloat32)
+		checkMeans(t, Float64, 0x1p1022, -math.MaxFloat64, math.SmallestNonzeroFloat64, math.Inf(1), math.NaN(), math.Copysign(0, -1))
+	})
+}
+
 func TestDivisorWiderThanTheElement(t *testing.T) {
 	data := []int8{127, -128}
 	if Divide(Int8, bytesOf(data), 256); data[0] != 0 || data[1] != 0 {
@@ -127,8 +173,9 @@ func TestHalfKernelsOnEveryValue(t *testing.T) {
 				Combine(h.typ, op, bytesOf(got), bytesOf(a), bytesOf(b))
 				check(fmt.Sprint("op ", op), func(x, y float32) float32 { return reference(op, x, y) })
 			}
-			copy(got, a)
-			Divide(h.typ, bytesOf(got), 7)
+			wide := make([]float32, len(a))
+			Widen(h.typ, bytesOf(wide), bytesOf(a))
+			Mean(h.typ, bytesOf(got), bytesOf(wide), 7)
 			check("a seventh", func(x, _ float32) float32 { return x / 7 })
 		}
 	})

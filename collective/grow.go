@@ -1,0 +1,93 @@
+package collective
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/rendezvous"
+)
+
+// Grow is a collective that admits the processes which are waiting in [Join]. It
+// returns a new group, which their Join returns too: the old ranks in their order,
+// and then the newcomers. If nobody waits it returns g itself, for the price of a barrier.
+//
+// A death fails Grow as it does any collective until the ranks know that somebody
+// waits. From then on the dead are left out, as by [Group.Shrink], so the new
+// group is not always larger. When there is one, g must still be closed, and cannot
+// be shrunk or grown again.
+func (g *Group) Grow(ctx context.Context) (*Group, error) {
+	waiting := false
+	err := g.do(ctx, task{call: call{kind: kindGrow}, algorithm: func(r *run) { waiting = r.anyRank(len(g.newcomers()) > 0) }})
+	switch {
+	case err != nil:
+		return nil, err
+	case !waiting:
+		return g, nil
+	}
+	next, err := g.regroup(ctx, true)
+	if err != nil {
+		g.giveUp(err)
+		return nil, fmt.Errorf("collective: grow: %w", err)
+	}
+	return next.convene(ctx, fruitlessTries)
+}
+
+// takeNewcomers readies a group that stands for the whole job to grow.
+func (g *Group) takeNewcomers() {
+	if g.mesh.desk != nil {
+		g.mesh.desk.Keep()
+		g.watch()
+	}
+}
+
+// watch returns what rank 0 knows of who waits, and nil on other ranks. A group
+// from Split starts to watch only when it is first asked to grow.
+func (g *Group) watch() *rendezvous.Watch {
+	if g.rank != 0 || g.mesh.desk == nil {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watching == nil && g.alive.Err() == nil {
+		g.watching = g.mesh.desk.Watch()
+	}
+	return g.watching
+}
+
+// newcomers leaves out members that have called Join again, for a new meeting.
+func (g *Group) newcomers() []rendezvous.Member {
+	var waiting []rendezvous.Member
+	if w := g.watch(); w != nil {
+		waiting = w.Waiting()
+	}
+	if len(waiting) == 0 {
+		return nil
+	}
+	members := idsOf(g.members)
+	waiting = slices.DeleteFunc(waiting, func(m rendezvous.Member) bool { return members[m.ID] })
+	return waiting[:min(len(waiting), rendezvous.MaxRanks-g.Size())]
+}
+
+func idsOf(members []*rendezvous.Member) map[record.Text]bool {
+	ids := make(map[record.Text]bool, len(members))
+	for _, m := range members {
+		ids[m.ID] = true
+	}
+	return ids
+}
+
+// admitNewcomers tells those who wait about the group that is to be, and returns them.
+func (g *Group) admitNewcomers(id string, survivors []int) []rendezvous.Member {
+	newcomers := g.newcomers()
+	if len(newcomers) > 0 {
+		table := rendezvous.Table{Secret: g.mesh.secret, Group: id, Newcomers: len(newcomers)}
+		for _, rank := range survivors {
+			table.Members = append(table.Members, *g.members[rank])
+		}
+		table.Members = append(table.Members, newcomers...)
+		g.watch().Admit(table)
+	}
+	return newcomers
+}
