@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -35,9 +37,14 @@ WEFT_JOB and WEFT_RENDEZVOUS set. Rank 0 gets standard input.
 
 When a rank fails, or on Ctrl-C, all ranks and whatever they started get SIGTERM,
 and SIGKILL three seconds later. The exit status is that of the first rank to fail,
-or 128 plus the number of the signal that killed it.`,
+or 128 plus the number of the signal that killed it.
+
+With --restart, a rank that fails is started again with its old RANK, and the others
+run on; a Go program takes it back with Group.Grow. Only a failure that comes after
+the restarts are used up then counts for the exit status.`,
 		Example: `  weft run -n 4 -- ./train --epochs 3
-  weft run -n 4 --keep-going -- ./train   # for a program that survives lost ranks`,
+  weft run -n 4 --keep-going -- ./train   # for a program that survives lost ranks
+  weft run -n 4 --restart 10 -- ./train   # and for one that takes them back`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			job.command = args
@@ -47,6 +54,7 @@ or 128 plus the number of the signal that killed it.`,
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().IntVarP(&job.size, "ranks", "n", 1, "how many ranks to start")
 	cmd.Flags().BoolVar(&job.keepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	cmd.Flags().IntVar(&job.restarts, "restart", 0, "start failed ranks again, this many times in all; implies --keep-going")
 	return cmd
 }
 
@@ -54,6 +62,7 @@ type localJob struct {
 	size      int
 	command   []string
 	keepGoing bool
+	restarts  int
 
 	running map[int]*exec.Cmd // by rank
 	exited  chan int
@@ -62,6 +71,9 @@ type localJob struct {
 func (j *localJob) run(ctx context.Context) error {
 	if j.size < 1 || j.size > maxLocalRanks {
 		return usagef("--ranks is %d, but must be from 1 to %d", j.size, maxLocalRanks)
+	}
+	if j.restarts < 0 {
+		return usagef("--restart is %d, but must be 0 or more", j.restarts)
 	}
 	address, err := launcher.FreeAddress()
 	if err != nil {
@@ -81,23 +93,42 @@ func (j *localJob) run(ctx context.Context) error {
 	j.running, j.exited = map[int]*exec.Cmd{}, make(chan int, j.size)
 	defer j.stop()
 	place := launcher.Place{Size: j.size, Job: rand.Text(), Rendezvous: address}
+	again, err := newRestarter(place, j.restarts)
+	if err != nil {
+		return err
+	}
+	defer again.close()
 	for ; place.Rank < j.size && ctx.Err() == nil; place.Rank++ {
 		if err := j.start(place); err != nil {
 			return fmt.Errorf("start rank %d: %w", place.Rank, err)
 		}
 	}
 	var failure error
-	for len(j.running) > 0 && (failure == nil || j.keepGoing) {
+	for len(j.running) > 0 && (failure == nil || j.keepGoing || j.restarts > 0) {
 		select {
 		case <-ctx.Done():
 			sayf(os.Stderr, "weft run: %v; stopping all ranks", context.Cause(ctx))
 			return exitStatus(128 + syscall.SIGINT)
-		case rank := <-j.exited:
-			if state := j.reap(rank); !state.Success() {
-				sayf(os.Stderr, "weft run: rank %d (process %d) failed: %v", rank, state.Pid(), state)
-				if failure == nil {
-					failure = statusOf(state)
-				}
+		case <-again.nextLook(len(j.running)):
+			if stranded, late := again.stranded(slices.Collect(maps.Keys(j.running))); stranded {
+				sayf(os.Stderr, "weft run: the job has ended without the ranks that were started again; stopping them")
+				return cmp.Or(failure, late)
+			}
+		case place.Rank = <-j.exited:
+			state := j.reap(place.Rank)
+			if state.Success() {
+				again.finished = true
+				continue
+			}
+			sayf(os.Stderr, "weft run: rank %d (process %d) failed: %v", place.Rank, state.Pid(), state)
+			if !again.spend(place.Rank, statusOf(state)) {
+				failure = cmp.Or[error](failure, statusOf(state))
+				continue
+			}
+			sayf(os.Stderr, "weft run: starting rank %d again (restart %d of %d)", place.Rank, j.restarts-again.left, j.restarts)
+			if err := j.start(place); err != nil {
+				sayf(os.Stderr, "weft run: start rank %d: %v", place.Rank, err)
+				failure = cmp.Or[error](failure, statusOf(state))
 			}
 		}
 	}

@@ -64,6 +64,33 @@ func TestRunStopsAllWhenOneFails(t *testing.T) {
 	wantGone(t, children)
 }
 
+func TestRunRestartsARankAndKeepsTheOthers(t *testing.T) {
+	// Rank 1 fails twice, and rank 0 runs until it has been tried a given number of times.
+	run := func(restarts, tries string) *jobtest.Process {
+		log := t.TempDir() + "/tries"
+		return startRanks(t, `touch `+log+`; tried() { [ $(wc -l <`+log+`) -ge $1 ]; }
+			[ $RANK = 0 ] || { echo >>`+log+`; tried 3 || exit 7; }
+			until tried `+tries+`; do sleep 0.01; done; sleep 0.1; echo "rank $RANK is done"`, "-n", "2", "--restart", restarts)
+	}
+	enough, short := run("2", "3"), run("1", "2")
+	enough.Await("starting rank 1 again (restart 2 of 2)")
+	enough.Await("rank 1 is done")
+	enough.Exits(0)
+	short.Await("rank 0 is done")
+	short.Exits(7)
+	command(t, nil, "run --restart -1 true", 2, "--restart is -1")
+}
+
+func TestRunDoesNotWaitForARankThatCameBackTooLate(t *testing.T) {
+	// Rank 1 fails and comes back to wait in Join. Rank 0 ends without admitting it.
+	flag := t.TempDir() + "/again"
+	p := startRanks(t, `[ $RANK = 1 ] || { until [ -e `+flag+`2 ]; do sleep 0.01; done; exit; }
+		[ -e `+flag+` ] || { touch `+flag+`; exit 7; }
+		touch `+flag+`2; exec `+os.Args[0]+` bench barrier`, "-n", "2", "--restart", "1")
+	p.Await("the job has ended without the ranks that were started again")
+	p.Exits(0)
+}
+
 func TestRunStopsAllOnInterrupt(t *testing.T) {
 	p := startRanks(t, sleeper, "-n", "2")
 	children := awaitChildren(p, 2)

@@ -1,7 +1,10 @@
-// Training fits a linear model by data-parallel gradient descent, and carries on
-// when a rank dies. Here rank 0 exits, with no warning, in step 50:
+// Training fits a linear model by data-parallel gradient descent. It reduces each
+// part of the gradient while it computes the next, carries on when a rank dies,
+// and takes the rank back when it is started again. Here a rank is killed every
+// two seconds:
 //
-//	weft run -n 4 --keep-going -- go run ./examples/training -crash-rank 0
+//	go build ./examples/training
+//	weft run -n 4 --restart 100 -- ./training -steps 2000 -kill-every 2s
 package main
 
 import (
@@ -10,118 +13,106 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"os"
+	"strconv"
+	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
 )
 
-const (
-	features     = 32
-	batch        = 120 // examples in a step, over all ranks
-	steps        = 200
-	learningRate = 0.1
-	crashStep    = 50
+var (
+	steps     = flag.Int("steps", 200, "how many steps to take")
+	stepTime  = flag.Duration("step-time", 10*time.Millisecond, "how long a step's gradient takes, as if on an accelerator")
+	quorum    = flag.Int("quorum", 0, "the fewest ranks to go on with (default: more than half of WORLD_SIZE)")
+	killEvery = flag.Duration("kill-every", 0, "how often a rank is to kill itself, each in turn")
+	crashRank = flag.Int("crash-rank", -1, "a rank that is to exit in step 50")
 )
 
-type model struct {
-	step    int
-	weights [features]float64
-	loss    float64
+// A trainer is one rank. Its group changes as ranks die and return.
+type trainer struct {
+	group *collective.Group
+	state state
 }
 
-// example makes the nth example, whose true weights are 0, 1, 2 and so on.
-func example(n int) (x [features]float64, y float64) {
-	random := rand.New(rand.NewPCG(1, uint64(n)))
-	for i := range x {
-		x[i] = random.NormFloat64()
-		y += float64(i) * x[i]
+// train returns when the steps are done, or at the first failure.
+func (t *trainer) train(ctx context.Context) error {
+	err := t.align(ctx)
+	for err == nil && t.state.Step < int64(*steps) {
+		err = t.next(ctx)
 	}
-	return x, y
-}
-
-// advance takes one step. The model changes only if the step succeeds.
-func (m *model) advance(ctx context.Context, g *collective.Group) error {
-	sums := make([]float64, features+1) // the gradient, then the loss
-	for n := g.Rank(); n < batch; n += g.Size() {
-		x, y := example(m.step*batch + n)
-		miss := -y
-		for i, w := range m.weights {
-			miss += w * x[i]
-		}
-		for i := range x {
-			sums[i] += miss * x[i]
-		}
-		sums[features] += miss * miss
-	}
-	if err := collective.AllReduce(ctx, g, sums, sums, collective.Sum); err != nil {
+	if err != nil {
 		return err
 	}
-	for i := range m.weights {
-		m.weights[i] -= learningRate * sums[i] / batch
-	}
-	m.step, m.loss = m.step+1, sums[features]/batch
-	return nil
+	return t.group.Barrier(ctx) // nobody leaves while another may lack the last step
 }
 
-// align gives every rank rank 0's model. After a failure some may be a step ahead.
-func (m *model) align(ctx context.Context, g *collective.Group) error {
-	state := append([]float64{float64(m.step), m.loss}, m.weights[:]...)
-	if err := collective.Broadcast(ctx, g, state, 0); err != nil {
+// next takes a step, unless somebody waits to be admitted and taught the model.
+// Old ranks and newcomers must then go on alike: with align, and next again.
+func (t *trainer) next(ctx context.Context) error {
+	grown, err := t.group.Grow(ctx)
+	switch {
+	case err != nil:
 		return err
+	case grown == t.group:
+		return t.state.advance(ctx, t.group)
 	}
-	m.step, m.loss = int(state[0]), state[1]
-	copy(m.weights[:], state[2:])
-	return nil
+	t.moveTo(grown)
+	return t.align(ctx)
 }
 
-func (m *model) train(ctx context.Context, g *collective.Group, crashRank int) error {
-	err := m.align(ctx, g)
-	for err == nil && m.step < steps {
-		if m.step == crashStep && g.JobRank(g.Rank()) == crashRank {
-			os.Exit(3)
-		}
-		err = m.advance(ctx, g)
+func (t *trainer) align(ctx context.Context) error {
+	err := t.state.align(ctx, t.group)
+	if err == nil {
+		fmt.Printf("step %d: training on %d ranks\n", t.state.Step, t.group.Size())
 	}
 	return err
 }
 
-func run(ctx context.Context, crashRank int) error {
+func (t *trainer) moveTo(next *collective.Group) {
+	_ = t.group.Close()
+	t.group = next
+}
+
+func run(ctx context.Context) error {
 	rt, err := weft.Open(ctx)
 	if err != nil {
 		return err
 	}
 	defer rt.Close()
-	group, err := collective.Join(ctx, rt)
-	if err != nil {
+	if size, err := strconv.Atoi(os.Getenv("WORLD_SIZE")); err == nil && *quorum == 0 {
+		*quorum = size/2 + 1
+	}
+	// A rank that was started again waits here for the others' next Grow.
+	var t trainer
+	if t.group, err = collective.Join(ctx, rt, collective.WithQuorum(*quorum), collective.WithHostOrder()); err != nil {
 		return err
 	}
-	defer func() { _ = group.Close() }()
-
-	var m model
+	defer func() { _ = t.group.Close() }()
 	for {
-		err := m.train(ctx, group, crashRank)
+		err := t.train(ctx)
 		if err == nil {
-			fmt.Printf("done on %d ranks: loss %.6f, last weight %.3f\n", group.Size(), m.loss, m.weights[features-1])
+			t.state.report(t.group)
 		}
 		if _, failed := errors.AsType[*collective.RankError](err); !failed {
 			return err
 		}
-		fmt.Printf("step %d: %v\n", m.step, err)
-		survivors, err := group.Shrink(ctx)
-		if err != nil {
+		fmt.Printf("step %d: %v\n", t.state.Step, err)
+		t.state.Wasted++
+		survivors, err := t.group.Shrink(ctx)
+		if err != nil && t.state.Step == int64(*steps) {
+			t.state.report(t.group) // the others have passed the last barrier, and left
+			return nil
+		} else if err != nil {
 			return err
 		}
-		_ = group.Close()
-		group = survivors
+		t.moveTo(survivors)
 	}
 }
 
 func main() {
-	crashRank := flag.Int("crash-rank", -1, "a rank that is to die on the way")
 	flag.Parse()
-	if err := run(context.Background(), *crashRank); err != nil {
+	if err := run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
 }
