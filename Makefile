@@ -14,7 +14,7 @@
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
 # make bench-efa    only what a message costs the host on the EFA provider; takes ROUNDS=15
 # make bench-page   writes the results of make bench into docs/performance.md
-# make bench-mpi    the Go library's all-reduce beside Open MPI's
+# make bench-mpi    the Go library's all-reduce beside Open MPI's and MPICH's
 # make chaos        1,000 faults on running jobs over TCP, then over EFA, and what they cost; takes FAULTS, SEED and NETWORKS=tcp|efa
 # make lint         go vet and golangci-lint
 # make compat       checks that all that was released is still there; RELEASE=1 adds what is new
@@ -145,7 +145,6 @@ bench-page:
 	$(BENCH) -page docs/performance.md
 
 bench-mpi: $(COMMAND)
-	@scripts/need-packages mpi
 	bench/collective/compare $(COMMAND) --rounds $(ROUNDS)
 
 bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so $(BUILD)/bench/rdma.so
