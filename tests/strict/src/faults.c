@@ -85,7 +85,8 @@ static int control_object(struct fid *fid, int command, void *argument) {
 	if (status == 0 && command == FI_ENABLE && fid->fclass == FI_CLASS_EP) { // its tables are now final
 		struct fid_ep *ep = (struct fid_ep *)fid;
 		ep->msg = edited(ep->msg, edit_messages);
-		ep->tagged = edited(ep->tagged, edit_tagged);
+		if (ep->tagged) // efa-direct has none
+			ep->tagged = edited(ep->tagged, edit_tagged);
 	}
 	return status;
 }
