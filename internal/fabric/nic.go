@@ -78,6 +78,9 @@ func newNIC(p provider, answer *C.struct_fi_info, q Query) (*NIC, error) {
 	info.fabric_attr.fabric, info.domain_attr.domain = nil, nil
 	if !p.pins {
 		info.domain_attr.threading = C.FI_THREAD_DOMAIN // spares the provider its locks
+	} else if p.name == "efa-direct" {
+		// Each endpoint and its CQ are used by one thread at a time, while others register memory.
+		info.domain_attr.threading = C.FI_THREAD_COMPLETION
 	}
 	n := &NIC{
 		Name:     C.GoString(info.domain_attr.name),

@@ -63,7 +63,7 @@ func (s *session) postRead(r read) (posted bool, err error) {
 		return false, nil // a failed NIC cannot read, and need not: closing its port ended its writes
 	case m.pieces >= flushTries || l.port.state == lost:
 		return false, fmt.Errorf("reads on %s keep failing", h.rails[r.rail].name)
-	case l.port.changing() || ops.Len() >= h.traits.Depth:
+	case l.port.state != serving || ops.Len() >= h.traits.Depth:
 		return false, transport.ErrAgain
 	}
 	key, err := m.key(r.rail, true)

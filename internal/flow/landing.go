@@ -71,8 +71,8 @@ func (c *Conn) checkWhole(m *message) {
 // pass ends a receive whose message came in pieces, and lets the sender forget it.
 func (c *Conn) pass(m *message) {
 	if c.err == nil {
-		// A send whose length took a frame is not done until it hears this.
-		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(m.needsFrame))
+		awaited := m.needsFrame || c.hub.traits.EndsEarly // see settleSend
+		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(awaited))
 	}
 	c.hub.Counters.MessagesReceived++
 	c.finishReceive(m)

@@ -57,7 +57,7 @@ type life struct {
 	offered     bool
 	guessed     bool // the receiver has posted a receive for it, unasked
 	whole       bool // the receiver has all of it
-	needsFrame  bool // the receiver cannot finish it without a frame
+	needsFrame  bool // a frame has its length, or the send waits for the receiver's word
 	awaitsFrame bool // counted in Hub.awaitsFrames
 	logged      bool // as slow
 }

@@ -37,7 +37,7 @@ const longMessage = 128 << 10
 
 // enqueue has a matched send cut into pieces, at the end of the turn.
 func (s *session) enqueue(m *message) {
-	m.place = moving
+	m.place, m.needsFrame = moving, s.hub.traits.EndsEarly
 	if s.sends.push(m); s.next == nil {
 		s.next = m
 	}
@@ -247,7 +247,8 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 
 // settleSend gives a send's memory back once it has all been delivered. Its record
 // stays until the receiver has passed it, in case the receiver's completions were
-// lost and it has to be told in a round. One whose length is in a frame waits for that too.
+// lost and it has to be told in a round. One whose length is in a frame waits for that
+// too, as does one whose pieces may end early.
 func (s *session) settleSend(m *message) {
 	switch {
 	case m.whole:

@@ -27,6 +27,7 @@ const (
 	serving  portState = iota
 	emptying           // it is about to be replaced, and its users are draining
 	closing            // the transport is at work, off the turn if it takes long
+	opening            // likewise; meanwhile its users carry on over other rails
 	lost               // it could not be opened again, and that is tried now and then
 )
 
@@ -134,7 +135,9 @@ func (h *Hub) replaceNow(p *port) {
 }
 
 func (h *Hub) portClosed(p *port) {
-	p.generation++
+	if p.generation++; p.state == closing {
+		p.state = opening
+	}
 	for _, s := range h.users(p) {
 		s.lanes[p.rail].used = false
 		s.peer.Wake()

@@ -161,7 +161,9 @@ func (s *session) sendDrained() {
 	for m := s.sends.first; m != nil; m = m.newer {
 		if m.pieces > 0 {
 			m.conn.sendReport(m)
-			m.pieces = 0
+			if m.pieces = 0; s.hub.traits.EndsEarly {
+				m.cut, m.moved, m.holes = 0, 0, nil
+			}
 		}
 	}
 	b := append(s.peer.Reserve(1+4*len(s.lanes)), drainedFrame)
@@ -175,7 +177,11 @@ func (s *session) sendDrained() {
 }
 
 func (c *Conn) sendReport(m *message) {
-	b := order.AppendUint64(order.AppendUint64(c.frameFor(reportFrame, m, 20), m.length), m.moved)
+	delivered := m.moved
+	if c.hub.traits.EndsEarly {
+		delivered = 0
+	}
+	b := order.AppendUint64(order.AppendUint64(c.frameFor(reportFrame, m, 20), m.length), delivered)
 	c.session.peer.Commit(order.AppendUint32(b, m.pieces), wire.Urgent)
 }
 

@@ -50,6 +50,7 @@ func simulate(w *world) {
 	tr := pick(w, rdma, connected, sendRecv)
 	tr.ownPorts = tr.ownPorts || tr.tagged && w.chance(0.3)
 	tr.keysFollowPort, tr.noLengths, tr.refusals = !tr.ownPorts && w.chance(0.5), w.chance(0.25), w.chance(0.5)
+	tr.endsEarly = !tr.ownPorts && w.chance(0.2)
 	tr.depth, tr.maxPiece = pick(w, 4, 64, 64), pick[uint32](w, 1024, 24<<10, 24<<10, 24<<10)
 	if tr.landingRoom > 0 && w.chance(0.3) {
 		tr.landingRoom = 64

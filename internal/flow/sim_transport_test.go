@@ -17,7 +17,7 @@ import (
 func (h *host) Traits() transport.Traits {
 	tr := h.traits
 	return transport.Traits{Provider: "sim", Tagged: tr.tagged, TagBits: 16, MaxPacket: h.maxPacket, MaxPiece: tr.maxPiece, Depth: tr.depth,
-		LandingRoom: tr.landingRoom, Lengths: !tr.noLengths, Sockets: tr.sockets, NeedsSources: true, NeedsTargets: true, KeysFollowPort: tr.keysFollowPort}
+		LandingRoom: tr.landingRoom, Lengths: !tr.noLengths, EndsEarly: tr.endsEarly, Sockets: tr.sockets, NeedsSources: true, NeedsTargets: true, KeysFollowPort: tr.keysFollowPort}
 }
 
 func (h *host) Rails() []transport.Rail               { return h.rails }
@@ -231,9 +231,16 @@ func (l *simLink) carry(piece transport.Piece, land func(*opening, []byte)) erro
 		return err
 	}
 	h, w, to := l.host, l.host.world, l.host.world.ports[l.aim]
+	ended := false
+	end := func(err error) {
+		if !ended {
+			ended = true
+			from.end(l.rail, piece.Op, 0, err)
+		}
+	}
 	fail := func(cause string) {
 		if w.chance(0.9) {
-			w.after(w.latency(), func() { from.end(l.rail, piece.Op, 0, errors.New(cause)) })
+			w.after(w.latency(), func() { end(errors.New(cause)) })
 		}
 	}
 	if h.operations++; to == nil {
@@ -261,10 +268,13 @@ func (l *simLink) carry(piece transport.Piece, land func(*opening, []byte)) erro
 				return
 			}
 			bytes := slices.Clone(h.touchPiece(piece))
+			if h.traits.endsEarly {
+				end(nil)
+			}
 			l.cross(from, to.host, len(bytes), func() {
 				step(there, func() {
 					land(to, bytes)
-					w.after(w.latency(), func() { step(back, func() { from.end(l.rail, piece.Op, 0, nil) }) })
+					w.after(w.latency(), func() { step(back, func() { end(nil) }) })
 				})
 			})
 		})

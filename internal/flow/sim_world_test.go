@@ -38,6 +38,7 @@ type traits struct {
 	keysFollowPort bool
 	sockets        bool
 	noLengths      bool
+	endsEarly      bool
 	landingRoom    int
 	refusals       bool // a dead host's address says so
 }

@@ -15,7 +15,8 @@ import (
 // silent, which is for the heartbeats to judge.
 
 const (
-	stallPatience = 2 * time.Second
+	// longestStall is how long a lane may stand still, unless the peer timeout is short.
+	longestStall = 2 * time.Second
 	// quickPatience is for a lane with a known cause to be stuck.
 	quickPatience = 500 * time.Millisecond
 	// crowdedFactor lengthens the waits while the rail is busy with other pieces.
@@ -33,7 +34,16 @@ type watch struct {
 	number    uint32
 	moved     uint64
 	futile    time.Duration // since it last moved
+	askedAt   time.Duration // of that, when a round was last started for it
 	lastError error         // of a piece, in that time
+}
+
+// stallPatience leaves time for another attempt within the peer timeout.
+func (h *Hub) stallPatience() time.Duration {
+	if h.config.PeerTimeout == 0 {
+		return longestStall
+	}
+	return min(max(h.config.PeerTimeout/4, quickPatience), longestStall)
 }
 
 func (s *session) watchSends(step time.Duration) {
@@ -54,7 +64,7 @@ func (s *session) watchLane(rail int, step time.Duration) {
 	// TCP backs off for longer than an outage lasted, and a dial can wedge.
 	backedOff := l.measured && l.took < quickPatience/2 && l.strikes == 0 && s.peer.RecoveredAt(rail) > l.movedAt
 	wedged := l.refusing && int(l.sending.pieces) == l.asked.Len()+l.cleared.Len()
-	patience := stallPatience + 4*l.took
+	patience := s.hub.stallPatience() + 4*l.took
 	switch {
 	case backedOff || wedged:
 		patience = quickPatience << l.strikes
@@ -89,19 +99,21 @@ func (s *session) stall(rail int, still time.Duration, blame bool) {
 
 func (s *session) watchOldest(step time.Duration) {
 	w, m := &s.watch, s.sends.first
-	if m == nil || m != w.oldest || m.number != w.number || m.moved != w.moved {
+	if m == nil || m != w.oldest || m.number != w.number || m.moved > w.moved {
 		if *w = (watch{clock: w.clock, oldest: m}); m != nil {
 			w.number, w.moved = m.number, m.moved
 		}
 		return
 	}
-	if w.futile += step; w.futile < stallPatience {
+	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return
 	}
-	if m.moved == m.length {
+	if m.moved == m.length && w.futile >= w.askedAt+s.hub.stallPatience() {
 		// The receiver may have lost a completion. A round tells it.
-		w.futile = 0
+		w.askedAt = w.futile
 		s.pause()
+	}
+	if m.request == nil {
 		return
 	}
 	patience := wire.WithMargin(s.hub.config.PeerTimeout)
@@ -120,14 +132,14 @@ func (s *session) watchOldest(step time.Duration) {
 	if crowded {
 		patience *= crowdedFactor
 	}
-	if patience > 0 && w.futile >= max(patience, 2*stallPatience) {
+	if patience > 0 && w.futile >= max(patience, 2*s.hub.stallPatience()) {
 		s.giveUp(m.conn)
 	}
 }
 
-// overtaken tells whether a message has had a piece on a rail for stallPatience.
+// overtaken tells whether a message has had a piece on a rail for as long as a stall.
 func (s *session) overtaken(rail int, m *message) bool {
-	return s.carries(rail, func(p *piece) bool { return p.message == m && s.watch.clock-p.sentAt >= stallPatience })
+	return s.carries(rail, func(p *piece) bool { return p.message == m && s.watch.clock-p.sentAt >= s.hub.stallPatience() })
 }
 
 // giveUp fails a connection whose oldest send no round has helped.

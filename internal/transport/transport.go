@@ -102,7 +102,8 @@ type Events struct {
 	// Received passes on a packet, which is valid during the call.
 	Received func(rail int, packet []byte)
 	// Ended reports the end of a posted operation, once. A piece that was sent
-	// without an error is in the peer's memory. length counts only for a receive.
+	// without an error is in the peer's memory, but for [Traits.EndsEarly]. length
+	// counts only for a receive.
 	Ended func(rail int, op uint32, length int, err error)
 	// Landed reports a peer's write. Without [Traits.Lengths] its length is 0.
 	Landed func(rail int, data, length uint32)
@@ -141,6 +142,9 @@ type Traits struct {
 	LandingRoom int
 	// Lengths says that [Events.Landed] is told each write's length.
 	Lengths bool
+	// EndsEarly says that a piece may end before it is known to be in the peer's
+	// memory, so that only the receiver's word counts.
+	EndsEarly bool
 	// Sockets says that the kernel carries the bytes, over a network that may be slow.
 	Sockets bool
 

@@ -71,6 +71,7 @@ func (p *Peer) keepEarly(ahead uint32, packet []byte) {
 // a malformed packet in that place, so the stream is beyond repair.
 func (p *Peer) deliver(packet []byte) {
 	p.expected++
+	p.theirsLost = false
 	if goesOn := packet[0] == partPacket; goesOn || p.parts != nil {
 		p.deliverPart(packet[HeaderSize:], goesOn)
 	} else {

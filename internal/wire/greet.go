@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"math/bits"
+	"time"
 	"unsafe"
 
 	"github.com/weft/weft/internal/plain"
@@ -54,7 +55,7 @@ func (p *Peer) greeting(on *path) []byte {
 		oldest: OldestVersion, newest: NewestVersion, toSecret: p.secret,
 		incarnation: n.incarnation, secret: n.secret,
 		token: p.token, serial: p.serial, echoToken: p.theirToken, ack: p.expected,
-		rail: uint8(on.rail), echo: on.heard, activity: n.Activity[on.rail], losing: p.headLosses >= lossesToBlame,
+		rail: uint8(on.rail), echo: on.heard, activity: n.Activity[on.rail], stuck: uint32(p.stuck().Milliseconds()),
 		process: n.config.Process, maxPacket: uint32(n.maxPacket),
 		host: readOnly(n.config.Host), railCount: len(n.rails),
 	}
@@ -85,7 +86,7 @@ func (n *Node) receiveGreeting(packet []byte) {
 		return
 	}
 	p.Activate()
-	p.heardAt, p.theirsLost, p.refused = n.now, g.losing, 0
+	p.heardAt, p.refused = n.now, 0
 	on := p.paths[g.rail]
 	if g.probe != 0 {
 		on.onProbe(&g)
@@ -98,6 +99,7 @@ func (n *Node) receiveGreeting(packet []byte) {
 		p.rail = on.rail
 		p.establish()
 	}
+	p.theirsLost, p.theirsSince = g.stuck > 0, n.now-time.Duration(g.stuck)*time.Millisecond
 	p.Acknowledge(g.ack)
 	on.onEcho(&g)
 }
@@ -128,7 +130,7 @@ func (n *Node) greetedBy(g *greeting) *Peer {
 func (n *Node) meetAgain(old *Peer, g *greeting) *Peer {
 	cause := "gave up on this process, which it could not reach for too long"
 	if old.theirsLost {
-		cause = "gave up on this process, since its heartbeats arrived but its larger packets did not; " + checkMTU
+		cause = theirsLost
 	}
 	p := n.newPeer(g.incarnation, g.secret)
 	p.learn(g)

@@ -22,11 +22,23 @@ type liveness struct {
 	owesGreetings bool
 	greetNow      bool // try to send them in the next flush
 	theirsLost    bool // the peer says that a packet of its own keeps getting lost
+	theirsSince   time.Duration
 	down          transport.RailSet
 	refused       transport.RailSet // nobody is at the peer's address there
 }
 
-const checkMTU = "check that every host and switch on the way has the same MTU"
+const (
+	checkMTU   = "check that every host and switch on the way has the same MTU"
+	theirsLost = "sends heartbeats that arrive, but its larger packets do not; " + checkMTU
+)
+
+// stuck returns for how long the oldest packet has waited, if heartbeats have shown it to be lost.
+func (p *Peer) stuck() time.Duration {
+	if p.headLosses == 0 {
+		return 0
+	}
+	return p.node.now - p.headSince
+}
 
 func (p *Peer) watch() {
 	n := p.node
@@ -41,9 +53,11 @@ func (p *Peer) watch() {
 		p.giveUp("has died: nothing listens at its address any more")
 	case timeout > 0 && silence >= WithMargin(timeout):
 		p.timeOut(silence)
-	case timeout > 0 && p.headLosses >= lossesToBlame && n.now-p.headSince >= WithMargin(timeout)-quietInterval:
+	case timeout > 0 && p.stuck() >= WithMargin(timeout) && silence < p.stuck()/2:
 		p.giveUp(fmt.Sprintf("answers heartbeats, but a packet of %d bytes has not got through for %.1f s; %s",
-			len(p.packets.At(0).bytes), (n.now - p.headSince).Seconds(), checkMTU))
+			len(p.packets.At(0).bytes), p.stuck().Seconds(), checkMTU))
+	case timeout > 0 && p.theirsLost && n.now-p.theirsSince >= WithMargin(timeout) && silence < (n.now-p.theirsSince)/2:
+		p.giveUp(theirsLost)
 	case n.now-p.probedAt >= p.probeInterval(silence):
 		p.judgeRails()
 		p.sendProbe()

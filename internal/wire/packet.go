@@ -55,7 +55,7 @@ type greeting struct {
 	echo     uint32 // the latest probe heard on this rail
 	activity uint32 // see [Node.Activity]
 	deaf     bool   // the sender has heard nothing on this rail for a while
-	losing   bool   // a packet of the sender's keeps getting lost
+	stuck    uint32 // for how many milliseconds a packet of the sender's has been getting lost
 
 	process, maxPacket uint32
 	host               []byte
@@ -71,10 +71,10 @@ func (g *greeting) append(b []byte) []byte {
 	for _, field := range [...]uint64{g.toSecret, g.incarnation, g.secret, g.token, g.echoToken} {
 		b = order.AppendUint64(b, field)
 	}
-	for _, field := range [...]uint32{g.serial, g.ack, g.probe, g.echo, g.activity, g.process, g.maxPacket} {
+	for _, field := range [...]uint32{g.serial, g.ack, g.probe, g.echo, g.activity, g.stuck, g.process, g.maxPacket} {
 		b = order.AppendUint32(b, field)
 	}
-	b = append(b, g.rail, Flag(g.deaf), Flag(g.losing), byte(len(g.host)))
+	b = append(b, g.rail, Flag(g.deaf), byte(len(g.host)))
 	b = append(append(b, g.host...), byte(g.railCount))
 	for _, rail := range g.rails[:g.railCount] {
 		b = append(append(b, byte(len(rail.address))), rail.address...)
@@ -93,10 +93,10 @@ func (g *greeting) parse(packet []byte) bool {
 	for _, field := range [...]*uint64{&g.toSecret, &g.incarnation, &g.secret, &g.token, &g.echoToken} {
 		*field = r.Uint64()
 	}
-	for _, field := range [...]*uint32{&g.serial, &g.ack, &g.probe, &g.echo, &g.activity, &g.process, &g.maxPacket} {
+	for _, field := range [...]*uint32{&g.serial, &g.ack, &g.probe, &g.echo, &g.activity, &g.stuck, &g.process, &g.maxPacket} {
 		*field = r.Uint32()
 	}
-	g.rail, g.deaf, g.losing, g.host = r.Uint8(), r.Uint8() != 0, r.Uint8() != 0, r.Bytes()
+	g.rail, g.deaf, g.host = r.Uint8(), r.Uint8() != 0, r.Bytes()
 	g.railCount = r.railCount()
 	for i := range g.railCount {
 		g.rails[i].address, g.rails[i].speed = r.Bytes(), r.Uint32()

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -206,17 +206,35 @@ func TestNewProcessOnADeadOnesAddress(t *testing.T) {
 	})
 }
 
-// sockaddr matches, in a handle, the length of an IPv4 socket address and that address on rail 0.
-var sockaddr = regexp.MustCompile(`10(0200[[:xdigit:]]{4}c61200[[:xdigit:]]{2}0{16})`)
+// inHandle returns an IPv4 socket address as a handle has its first: its length, and
+// for each half a byte that marks those of its bytes which are not 0, and then them.
+func inHandle(address string) string {
+	packed := []byte{byte(len(address)), 0}
+	for i, b := range []byte(address[:8]) {
+		if b != 0 {
+			packed[1] |= 1 << i
+			packed = append(packed, b)
+		}
+	}
+	return hex.EncodeToString(append(packed, 0))
+}
 
 // framesAddress returns the address that a handle leads to.
 func framesAddress(t *testing.T, handle string) string {
 	t.Helper()
-	match := sockaddr.FindStringSubmatch(handle)
-	if match == nil {
+	const providerAt = 30
+	encoded, _ := hex.DecodeString(handle)
+	packed := encoded[providerAt+1+int(encoded[providerAt])+2:]
+	address, marks := make([]byte, unix.SizeofSockaddrInet4), packed[0]
+	for i := range 8 {
+		if marks>>i&1 != 0 {
+			packed = packed[1:]
+			address[i] = packed[0]
+		}
+	}
+	if address[0] != unix.AF_INET || !strings.Contains(handle, inHandle(string(address))) {
 		t.Fatalf("no address in the handle %s", handle)
 	}
-	address, _ := hex.DecodeString(match[1]) // the pattern has checked it
 	return string(address)
 }
 

@@ -29,7 +29,7 @@ func TestGarbageAndReplaysAreDropped(t *testing.T) {
 				reopen(nodes[0])
 			}
 			l := newLink(nodes[0], nodes[1])
-			l.dial(strings.Replace(l.listen(), hex.EncodeToString([]byte(address)), hex.EncodeToString([]byte(r.name)), 1))
+			l.dial(strings.Replace(l.listen(), inHandle(address), inHandle(r.name), 1))
 			const messages = 60
 			for _, e := range l.ends() {
 				e.allow(messages)

@@ -61,6 +61,8 @@ func traitsOf(config ofi.Config) transport.Traits {
 		// Eight bytes of completion data have room for the length. With four, only EFA is known to tell it.
 		Lengths: has.CQDataSize >= 8 || has.KnownPeersOnly, Sockets: nic.TCP(),
 		NeedsSources: has.LocalMR, NeedsTargets: has.LocalMR || !config.Tagged,
+		// Any provider takes FI_DELIVERY_COMPLETE as an endpoint's default, and not every one obeys it.
+		EndsEarly:      !has.KnownPeersOnly && nic.Provider != "cxi" && nic.Provider != "shm",
 		KeysFollowPort: has.EndpointMR || has.DomainPerEndpoint,
 	}
 	if config.Tagged {
