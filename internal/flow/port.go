@@ -24,11 +24,11 @@ type port struct {
 type portState uint8
 
 const (
-	serving  portState = iota
-	emptying           // it is about to be replaced, and its users are draining
-	closing            // the transport is at work, off the turn if it takes long
-	opening            // likewise; meanwhile its users carry on over other rails
-	lost               // it could not be opened again, and that is tried now and then
+	serving   portState = iota
+	emptying            // it is about to be replaced, and its users are draining
+	closing             // the transport is at work, off the turn if it takes long
+	reopening           // likewise; meanwhile its users carry on over other rails
+	lost                // it could not be opened again, and that is tried now and then
 )
 
 const (
@@ -136,7 +136,7 @@ func (h *Hub) replaceNow(p *port) {
 
 func (h *Hub) portClosed(p *port) {
 	if p.generation++; p.state == closing {
-		p.state = opening
+		p.state = reopening
 	}
 	for _, s := range h.users(p) {
 		s.lanes[p.rail].used = false
