@@ -40,9 +40,6 @@ func (s *session) onWithdraw(r *wire.Reader) bool {
 			s.unexpose(m)
 			m.tag, m.id = m.request.Buffers[m.slot].Tag, uint64(c.lastID-MaxRequests)
 			m.offered, m.sized, m.copyable = false, false, false
-			if m.delivery == copyOnly {
-				m.delivery = eitherWay
-			}
 			c.seek(m, (*tagged).pushFirst)
 			return true
 		}

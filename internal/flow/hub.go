@@ -64,6 +64,7 @@ type Hub struct {
 
 	messages     []*message // by index
 	spare        *message
+	records      int      // in use
 	submitting   *Request // has no record yet
 	conns        numbered[Conn]
 	regions      numbered[Region]
@@ -82,6 +83,8 @@ type Hub struct {
 	allowance        uint32 // see landing.go; it was worked out for allowanceShared peers
 	allowanceShared  int
 	payloads         wire.Pool
+	waiting          int  // sessions in the rails' queues
+	calling          bool // those whose turn it is are being flushed
 	lastTag          uint64
 	replacing        []*port
 	changes          uint32 // of the ports that peers share
@@ -95,7 +98,8 @@ type localRail struct {
 	name     string
 	port     *port // nil where each peer has its own
 	ops      queue.Table[piece]
-	activity uint32 // the node's count for the rail, and when it was last seen to change
+	waiting  queue.Deque[*session] // for a place among those
+	activity uint32                // the node's count for the rail, and when it was last seen to change
 	activeAt time.Duration
 }
 
@@ -150,7 +154,9 @@ func (h *Hub) Flush() {
 	if h.reads.Len() > 0 {
 		h.postReads()
 	}
-	h.node.Flush()
+	if h.node.Flush(); h.waiting > 0 {
+		h.callWaiting()
+	}
 }
 
 // Blocked tells whether Flush has something left to try again in the next turn.

@@ -25,6 +25,7 @@ type lane struct {
 	peerAddress    string
 	used           bool // a piece has landed since the port was last closed
 
+	queued      bool          // for a place among the rail's operations
 	refusing    bool          // the link would not take the latest piece
 	still       time.Duration // since a piece was delivered, while one was due
 	movedAt     time.Duration
@@ -45,8 +46,8 @@ func (l *load) add(length uint32)    { l.pieces, l.bytes = l.pieces+1, l.bytes+l
 func (l *load) remove(length uint32) { l.pieces, l.bytes = l.pieces-1, l.bytes-length }
 
 const (
-	// The largest window fills a 400 Gbit/s link for a round trip. Over sockets a
-	// lane starts from the least, since it may be one of many into a slow link.
+	// The largest window fills a 400 Gbit/s link for a round trip. A lane starts
+	// from the least, since it may be one of many into a slow link.
 	largestWindow = 8 << 20
 	leastWindow   = 32 << 10
 	windowPieces  = 64
@@ -68,12 +69,9 @@ func (s *session) makeLanes() {
 	s.lanes = make([]lane, s.peer.Rails())
 	for rail := range s.lanes {
 		l := &s.lanes[rail]
-		l.link, l.port, l.window, l.least = s.peer.Link(rail), h.rails[rail].port, largestWindow, longestLatency
+		l.link, l.port, l.window, l.least = s.peer.Link(rail), h.rails[rail].port, leastWindow, longestLatency
 		if l.port == nil {
 			l.port = newPort(l.link.Port(), rail, s)
-		}
-		if h.traits.Sockets {
-			l.window = leastWindow
 		}
 	}
 }
@@ -120,7 +118,7 @@ const (
 func (s *session) leastServed(rails transport.RailSet, purpose int) int {
 	chosen := -1
 	for rail := range rails.All() {
-		if chosen < 0 || s.lanes[rail].served[purpose] < s.lanes[chosen].served[purpose] {
+		if chosen < 0 || int64(s.lanes[rail].served[purpose]-s.lanes[chosen].served[purpose]) < 0 { // they wrap
 			chosen = rail
 		}
 	}

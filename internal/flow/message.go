@@ -14,31 +14,32 @@ type message struct {
 	life
 	index      uint32 // in Hub.messages
 	generation uint32 // counts its offers, so that a stale ticket finds nothing
-	nextSpare  *message
-	targets    [transport.MaxRails]transport.Target // of the buffer that a send is matched with
+
+	// Most messages touch none of the rest, which therefore has cache lines of its own.
+	holes   []span                               // of a send: what has to go again
+	targets [transport.MaxRails]transport.Target // of the buffer that a send is matched with
+	payload []byte                               // of a message that came ahead of its receive
+	report  report                               // of a receive
 }
 
-// life is the part of a record that is cleared when it is freed.
+// life is the part of a record that is cleared whenever it is freed.
 type life struct {
 	conn    *Conn
 	request *Request // nil once the caller has its memory back
 	region  *Region
 	data    unsafe.Pointer
-	size    uint64 // of the receive buffer
-	tag     uint64
-	length  uint64 // of the message, once it is known
-	moved   uint64 // bytes delivered, or landed
-	cut     uint64 // bytes of a send that have been cut into pieces
-	id      uint64 // of an announcement; for a receive that waits for one, its place in line
-	since   time.Duration
 
 	older, newer      *message // in its list
 	tagOlder, tagNext *message // in the ring of its tag
 	nextTag           *message // the oldest of another tag, in the same bucket
 
-	payload []byte // of a message that came ahead of its receive
-	holes   []span // of a send: what has to go again
-	report  report // of a receive
+	size   uint64 // of the receive buffer
+	tag    uint64
+	length uint64 // of the message, once it is known
+	moved  uint64 // bytes delivered, or landed
+	cut    uint64 // bytes of a send that have been cut into pieces
+	id     uint64 // of an announcement; for a receive that waits for one, its place in line
+	since  time.Duration
 
 	number   uint32 // of the offer, among those of its connection
 	ticket   uint32 // by which a piece finds the receive buffer
@@ -60,6 +61,7 @@ type life struct {
 	needsFrame  bool // a frame has its length, or the send waits for the receiver's word
 	awaitsFrame bool // counted in Hub.awaitsFrames
 	logged      bool // as slow
+	unusual     bool // it has had holes, a payload or a report
 }
 
 // place says which list holds a record.
@@ -106,19 +108,24 @@ func (h *Hub) newMessage(c *Conn) *message {
 		m = &message{index: uint32(len(h.messages))}
 		h.messages = append(h.messages, m)
 	}
-	h.spare, m.conn = m.nextSpare, c
+	h.spare, m.conn = m.newer, c
+	h.records++
 	return m
 }
 
 // full tells whether a request might need a record that no ticket can name.
-func (h *Hub) full() bool { return len(h.messages) > maxRecords-GroupMax }
+func (h *Hub) full() bool { return h.records > maxRecords-GroupMax }
 
 func (h *Hub) free(m *message) {
-	if m.payload != nil {
-		h.payloads.Put(m.payload)
+	if m.unusual {
+		if m.payload != nil {
+			h.payloads.Put(m.payload)
+		}
+		m.holes, m.payload, m.report = nil, nil, report{}
 	}
 	m.life = life{}
-	m.nextSpare, h.spare = h.spare, m
+	m.newer, h.spare = h.spare, m
+	h.records--
 }
 
 func (m *message) newTicket() {

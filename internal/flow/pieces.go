@@ -71,10 +71,10 @@ func (s *session) startPieces() (blocked bool) {
 			break
 		}
 		if !s.startPiece(m, rail, striped) {
-			refusing = refusing.With(rail)
+			refusing, blocked = refusing.With(rail), blocked || !s.lanes[rail].queued
 		}
 	}
-	return refusing&s.open != 0
+	return blocked && s.open != 0
 }
 
 // startPiece tells whether it got anywhere.
@@ -111,8 +111,9 @@ func (s *session) started(l *lane, p *piece) {
 	s.count(p, 1)
 	if m := p.message; m != nil {
 		m.pieces++
-		l.posted++
-		s.posted++
+		if l.posted++; !s.hub.traits.Tagged { // a receive that is posted has its own room
+			s.posted++
+		}
 		s.peer.Imply(m.position)
 	}
 }
@@ -147,7 +148,7 @@ func (c *Conn) sendSize(m *message, pieces uint32) {
 func (s *session) post(rail int, p *piece) bool {
 	h, l, m := s.hub, &s.lanes[rail], p.message
 	ops := &h.rails[rail].ops
-	if ops.Len() >= l.room(h.traits.Depth, p.kind) || !l.port.open() {
+	if !l.port.open() || !s.hasPlace(rail, p.kind) {
 		return false
 	}
 	posting := transport.Piece{Op: ops.Next()}
@@ -177,23 +178,6 @@ func (s *session) post(rail int, p *piece) bool {
 		s.pieceFailed(rail, err)
 	}
 	return err == nil
-}
-
-// room returns how far this peer may fill a rail's queue. Receives leave room for
-// sends, or two ends could each wait for the other's. The last places are for a
-// peer's first piece, since a dead peer does not give its places back.
-func (l *lane) room(depth int, kind pieceKind) int {
-	switch {
-	case kind == guessPiece:
-		return depth / 4
-	case kind == receivePiece && l.receiving.pieces > l.guessing:
-		return depth / 2
-	case kind == receivePiece:
-		return depth * 7 / 8
-	case int(l.sending.pieces) > l.asked.Len()+l.cleared.Len():
-		return depth * 3 / 4
-	}
-	return depth
 }
 
 // pieceEnded takes the end of an operation from the transport.
@@ -238,7 +222,7 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 	if delivered {
 		m.moved += uint64(p.length)
 	} else {
-		m.holes = append(m.holes, span{p.offset, uint64(p.length)})
+		m.holes, m.unusual = append(m.holes, span{p.offset, uint64(p.length)}), true
 	}
 	if m.inFlight == 0 && m.place == moving {
 		s.settleSend(m)

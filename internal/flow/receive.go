@@ -18,10 +18,6 @@ type word struct {
 // receive posts a buffer. A message that came ahead of it can be received even
 // after the connection has failed.
 func (c *Conn) receive(m *message) {
-	h := c.hub
-	if m.onDevice() || h.config.EagerMax < 0 {
-		m.delivery = bulkOnly
-	}
 	c.lastID++
 	m.id = uint64(c.lastID)
 	c.seek(m, (*tagged).push)
@@ -30,6 +26,9 @@ func (c *Conn) receive(m *message) {
 // seek gives a buffer the oldest message that waits for it, or else queues it.
 func (c *Conn) seek(m *message, queue func(*tagged, *message)) {
 	h := c.hub
+	if m.delivery = eitherWay; m.onDevice() || h.config.EagerMax < 0 {
+		m.delivery = bulkOnly
+	}
 	early := c.heard.first
 	if m.tag != AnyTag || !c.announces {
 		early = c.heard.oldest(m.tag)
@@ -181,7 +180,7 @@ func (c *Conn) hear(w *word) bool {
 	early := h.newMessage(c)
 	early.tag, early.length, early.id, early.copyable, early.place = w.tag, w.length, w.id, w.copyable, heard
 	if w.payload != nil {
-		early.payload = h.payloads.Copy(w.payload)
+		early.payload, early.unusual = h.payloads.Copy(w.payload), true
 	}
 	c.heard.push(early)
 	return c.heard.len <= MaxRequests+peerCredit/messageCost

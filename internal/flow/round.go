@@ -133,6 +133,9 @@ func (s *session) advanceRound() {
 	again := r.again
 	r.paused, r.drained, r.resumed, r.peerPaused, r.peerDrained, r.peerResumed, r.again = false, false, false, false, false, false, false
 	r.peerBroken, s.next = 0, s.sends.first
+	if r.usable&r.peerUsable == 0 {
+		s.peer.Forgive() // each end may be holding back the rail that the other has left
+	}
 	if s.openRails(r.usable & r.peerUsable); again {
 		s.pause()
 	}
@@ -194,7 +197,7 @@ func (s *session) onReport(r *wire.Reader) bool {
 		return false
 	}
 	m.conn.match(m)
-	m.length, m.sized, m.report = length, true, said
+	m.length, m.sized, m.report, m.unusual = length, true, said, true
 	return true
 }
 

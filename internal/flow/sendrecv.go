@@ -67,7 +67,7 @@ func (s *session) postTagged() (blocked bool) {
 		for l.asks.Len() > 0 && (l.asks.At(0).message == nil || s.post(rail, l.asks.At(0))) {
 			s.clear(rail, l.asks.Pop())
 		}
-		blocked = blocked || l.cleared.Len()+l.asks.Len() > 0
+		blocked = blocked || l.cleared.Len()+l.asks.Len() > 0 && !l.queued
 	}
 	return blocked
 }

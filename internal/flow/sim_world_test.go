@@ -211,10 +211,7 @@ func (h *host) residue() string {
 	for _, rail := range hub.rails {
 		held["operations"] += rail.ops.Len()
 	}
-	held["records"] = len(hub.messages)
-	for m := hub.spare; m != nil; m = m.nextSpare {
-		held["records"]--
-	}
+	held["records"], held["waiting"] = hub.records, hub.waiting
 	if maps.DeleteFunc(held, func(_ string, count int) bool { return count == 0 }); len(held) == 0 {
 		return ""
 	}

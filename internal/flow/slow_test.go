@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -19,11 +20,12 @@ func tcp(tr traits) traits {
 
 func TestIncastCrossesTheLinkOnce(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, tr traits) {
+		tr.maxPiece = 4 << 20
 		for _, c := range []struct{ senders, rate, size int }{{8, 100e6, 1000_000}, {8, 10e6, 1000_000}, {100, 10e6, 200_000}} {
 			w := newWorld(t, 1)
-			to := w.addHost(tcp(tr))
+			to := w.addHost(tr)
 			for range c.senders {
-				w.connect(w.addHost(tcp(tr)), to, false).load(2, 1, sized(c.size))
+				w.connect(w.addHost(tr), to, false).load(2, 1, sized(c.size))
 			}
 			to.rate = c.rate
 			for _, f := range w.flows {
@@ -34,6 +36,49 @@ func TestIncastCrossesTheLinkOnce(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestMorePeersThanOperationsAllGetTheirTurn(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		tr.depth = 8
+		w := newWorld(t, 1)
+		from := w.addHost(tr)
+		for range 60 {
+			to := w.addHost(tr)
+			w.connect(from, to, false).load(500, 1, sized(50_000))
+			to.rate = 10e6
+		}
+		w.run(5 * time.Second)
+		for _, f := range w.flows {
+			if f.received < w.flows[0].received/4 || f.received == 0 {
+				t.Fatalf("%s has %d messages, and the first peer %d", f.to.name, f.received, w.flows[0].received)
+			}
+		}
+	})
+}
+
+func TestCountersOfALongJobWrap(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		w, a, b := pair(t, tr, 100, 100)
+		f := w.open(a, b)
+		s := f.out.session
+		s.lanes[0].served[forPieces], s.lanes[1].served[forPieces] = math.MaxUint64-1e9, math.MaxUint64-1e9
+		if tr.tagged {
+			s.limit = s.posted + 5 // nothing ever raises it
+		}
+		f.load(2000, 1, sized(70_000))
+		if got := share(a, 0, 200*time.Millisecond); got < 0.45 || got > 0.55 || f.received < 20 {
+			t.Errorf("the first rail has %.2f of %d messages", got, f.received)
+		}
+	})
+}
+
+func TestEndsThatBlameDifferentRailsGoOn(t *testing.T) {
+	w, a, b := pair(t, rdma, 100, 100)
+	f := w.open(a, b)
+	f.out.Peer().Blame(0, "no data does")
+	f.in.Peer().Blame(1, "no data does")
+	w.until(200*time.Millisecond, "transfer", f.load(1, 1, sized(70_000)).complete)
 }
 
 func TestLinkThatSlowsDownFailsNothing(t *testing.T) {

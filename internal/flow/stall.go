@@ -56,7 +56,7 @@ func (s *session) watchSends(step time.Duration) {
 
 func (s *session) watchLane(rail int, step time.Duration) {
 	l := &s.lanes[rail]
-	if l.sending.pieces == 0 && (!l.refusing || s.next == nil) || s.round.broken.Has(rail) {
+	if l.sending.pieces == 0 && (!l.refusing || s.next == nil) || s.round.broken.Has(rail) || l.queued && l.cleared.Len() == int(l.sending.pieces) {
 		l.still = 0
 		return
 	}
@@ -104,6 +104,9 @@ func (s *session) watchOldest(step time.Duration) {
 			w.number, w.moved = m.number, m.moved
 		}
 		return
+	}
+	if m.inFlight == 0 && m.moved < m.length && s.queued() {
+		return // other peers' pieces are in its way, which says nothing about this one
 	}
 	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return

@@ -171,7 +171,7 @@ func (p *Peer) judgeRails() {
 		case !path.fresh && path.vouchedAt < p.probedAt:
 			path.upSince = n.wall
 			if path.misses++; path.misses >= missesToDown && !p.down.Has(rail) {
-				path.takeDown("no answer", firstHoldBack)
+				path.takeDown("no answer on rail", firstHoldBack)
 			}
 		case p.down.Has(rail) && n.wall-path.upSince >= path.holdBack:
 			path.bringUp()
@@ -188,7 +188,16 @@ func (p *Peer) judgeRails() {
 // unless it is the last.
 func (p *Peer) Blame(rail int, fault string) {
 	if !p.down.Has(rail) && p.down.Len()+1 < len(p.paths) {
-		p.paths[rail].takeDown("heartbeats get through but "+fault+" (check the firewall and the MTU)", firstDataHoldBack)
+		p.paths[rail].takeDown("heartbeats get through but "+fault+" (check the firewall and the MTU) on rail", firstDataHoldBack)
+	}
+}
+
+// Forgive takes back the rails that are down although they answer.
+func (p *Peer) Forgive() {
+	for rail := range p.down.All() {
+		if p.paths[rail].misses == 0 {
+			p.paths[rail].bringUp()
+		}
 	}
 }
 
@@ -201,7 +210,7 @@ func (t *path) takeDown(fault string, leastHoldBack time.Duration) {
 	t.downAt, t.upSince = n.wall, n.wall
 	p.down = p.down.With(t.rail)
 	n.Counters.Failovers++
-	p.Log(slog.LevelWarn, fmt.Sprintf("%s on rail %s; carrying on over the others, and taking it back once it has answered for %v",
+	p.Log(slog.LevelWarn, fmt.Sprintf("%s %s; carrying on over the others, and taking it back once it has answered for %v",
 		fault, n.rails[t.rail].Name, t.holdBack))
 }
 

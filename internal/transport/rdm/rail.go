@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/weft/weft/actors"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 )
@@ -126,6 +127,11 @@ func (r *rail) Replace(closed func(), reopened func(error)) {
 func (going *replacement) run(r *rail) {
 	defer r.transport.Wake()
 	defer close(going.steps)
+	defer func() {
+		if value := recover(); value != nil { // nothing else on this goroutine keeps it from the host
+			going.steps <- replacementStep{err: actors.Recovered(value)}
+		}
+	}()
 	if going.old != nil {
 		if err := going.old.undo.Unwind(); err != nil {
 			going.steps <- replacementStep{err: err}
@@ -151,7 +157,7 @@ func (r *rail) followReplacement() (busy bool) {
 			going.reopened(step.err)
 			return true
 		case step.err != nil:
-			// The old endpoint may still use its buffers, so they cannot be handed back.
+			// The old endpoint may still use its buffers. Only the domain's end can stop that.
 			r.replacement = nil
 			t.Events.Failed(fmt.Errorf("close the data endpoint on %s: %w", r.nic.Name, step.err))
 			return true
