@@ -13,6 +13,7 @@
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
 # make bench-efa    only what a message costs the host on the EFA provider; takes ROUNDS=15
+# make bench-engine what the engine alone spends on a message among many pending, many tags and many idle connections
 # make bench-page   writes the results of make bench into docs/performance.md
 # make bench-mpi    the Go library's all-reduce beside Open MPI's and MPICH's
 # make chaos        1,000 faults on running jobs over TCP, then over EFA, and what they cost; takes FAULTS, SEED and NETWORKS=tcp|efa
@@ -130,7 +131,7 @@ test-dist: test-packages
 soak: test-packages
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 60m -v -run '^TestSoak$$' ./tests -cycles 1000
 
-.PHONY: bench bench-efa bench-page bench-mpi bench-programs
+.PHONY: bench bench-efa bench-engine bench-page bench-mpi bench-programs
 ROUNDS ?= 25
 BENCH = $(GO) run ./bench -build $(BUILD) -sections '$(SECTIONS)'
 
@@ -140,6 +141,9 @@ bench: bench-programs test-packages
 bench-efa: SECTIONS = efa
 bench-efa: ROUNDS = 15
 bench-efa: bench
+
+bench-engine:
+	$(GO) test ./internal/flow -run '^$$' -bench Growth
 
 bench-page:
 	$(BENCH) -page docs/performance.md

@@ -18,6 +18,7 @@
 // second time does nothing.
 //
 // Handles are not locked: a domain and everything in it belong to one thread
-// at a time. The exception is that, under Traits.Pins, regions may be
-// registered and closed beside the other calls.
+// at a time. The exception is what takes long under Traits.Pins: there,
+// regions, and endpoints with their CQs and AVs, may be opened and closed
+// beside the calls on other handles.
 package fabric
