@@ -9,6 +9,7 @@
 # make test-efa     the whole matrix on libfabric's EFA provider, of which make test runs a slice; takes RUN=pattern
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
 # make test-gpu     NCCL over the plugin on a real GPU, where there is one
+#                   test-verbs-suite, -aborts, -failover and -nccl are the longer runs there
 # make test-dist    builds both architectures' archives, and runs this one's
 # make soak         1,000 cycles of init, connect, transfer, abort and finalize
 # make bench        the plugin beside bare libfabric; takes ROUNDS=25 and SECTIONS='tcp shm ...'
@@ -121,6 +122,17 @@ test-verbs: test-packages
 	@scripts/need-packages verbs
 	scripts/softroce --download
 	scripts/with-libfabrics $(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+
+.PHONY: test-verbs-suite test-verbs-aborts test-verbs-failover test-verbs-nccl
+test-verbs-suite: VERBS_TEST = WholeSuite
+test-verbs-aborts: VERBS_TEST = ManyAborts
+test-verbs-failover: VERBS_TEST = Failover
+test-verbs-nccl: VERBS_TEST = UnderNCCL
+test-verbs-nccl: VERBS_NEEDS = scripts/with-nccl
+test-verbs-suite test-verbs-aborts test-verbs-failover test-verbs-nccl: test-packages
+	@scripts/need-packages verbs
+	SOFTROCE_TIMEOUT=3600 scripts/with-libfabrics $(VERBS_NEEDS) \
+		$(GO) test -count=1 -timeout 70m -v -run '^TestVerbs$(VERBS_TEST)$$' ./tests -verbs
 
 test-gpu: plugin
 	@tests/gpu/run $(BUILD)

@@ -6,14 +6,13 @@
 package domain
 
 import (
-	"errors"
-
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/gpu"
 	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/transport/msg"
 	"github.com/weft/weft/internal/transport/ofi"
 	"github.com/weft/weft/internal/transport/rdm"
 	"github.com/weft/weft/internal/transport/rings"
@@ -44,7 +43,7 @@ type Domain struct {
 
 type rail struct {
 	fabric *fabric.Fabric
-	domain *fabric.Domain // nil where each endpoint has its own
+	domain *fabric.Domain
 }
 
 // Spawn starts a domain as a child of parent. It opens on its own thread, and
@@ -76,8 +75,8 @@ func (d *Domain) Ended() <-chan struct{} { return d.engine.Ended() }
 
 type domainActor struct{ *Domain }
 
-func (d domainActor) Receive(c *actors.Context, msg actors.Message) {
-	switch msg := msg.(type) {
+func (d domainActor) Receive(c *actors.Context, message actors.Message) {
+	switch message := message.(type) {
 	case actors.Started:
 		err := d.open()
 		if err == nil {
@@ -88,7 +87,7 @@ func (d domainActor) Receive(c *actors.Context, msg actors.Message) {
 		}
 	case actors.ChildStopped:
 		// A domain is of no use without its endpoint, so the two restart as one.
-		c.Fail(msg.Err)
+		c.Fail(message.Err)
 	}
 }
 
@@ -102,12 +101,10 @@ func (d *Domain) open() error {
 			return err
 		}
 		d.undo.Push(r.fabric.Close)
-		if !nic.Traits.DomainPerEndpoint {
-			if r.domain, err = r.fabric.OpenDomain(); err != nil {
-				return err
-			}
-			d.undo.Push(r.domain.Close)
+		if r.domain, err = r.fabric.OpenDomain(); err != nil {
+			return err
 		}
+		d.undo.Push(r.domain.Close)
 		d.rails = append(d.rails, r)
 	}
 	d.undo.Push(d.closeRegistrations)
@@ -130,31 +127,23 @@ func (d *Domain) OpenTransport(events transport.Events) (transport.Transport, er
 	if c.OverSharedMemory() {
 		return rings.Open(events)
 	}
-	return rdm.Open(ofi.Config{Domain: d, NICs: c.NICs, Events: events, Wake: d.engine.Wake,
+	open := rdm.Open
+	if d.traits.Dials {
+		open = msg.Open
+	}
+	return open(ofi.Config{Domain: d, NICs: c.NICs, Events: events, Wake: d.engine.Wake,
 		Tagged: c.Settings.Protocol == config.ProtocolSendRecv, DeviceMemory: c.DeviceMemory, Whole128: c.Whole128})
 }
 
 // Lend opens a completion queue on a rail.
-func (d *Domain) Lend(rail, completions int) (_ *ofi.Lease, err error) {
-	lease := &ofi.Lease{Rail: rail, Fabric: d.rails[rail].fabric, Domain: d.rails[rail].domain}
-	if lease.Domain == nil {
-		if lease.Domain, err = lease.Fabric.OpenDomain(); err != nil {
-			return nil, err
-		}
+func (d *Domain) Lend(rail, completions int) (*ofi.Lease, error) {
+	domain := d.rails[rail].domain
+	cq, err := domain.OpenCQ(completions)
+	if err != nil {
+		return nil, err
 	}
-	if lease.CQ, err = lease.Domain.OpenCQ(completions); err != nil {
-		return nil, errors.Join(err, d.TakeBack(lease))
-	}
-	return lease, nil
+	return &ofi.Lease{Rail: rail, Fabric: d.rails[rail].fabric, Domain: domain, CQ: cq}, nil
 }
 
-// TakeBack closes what Lend opened, or as much of it as there is.
-func (d *Domain) TakeBack(lease *ofi.Lease) (err error) {
-	if lease.CQ != nil {
-		err = lease.CQ.Close()
-	}
-	if lease.Domain != d.rails[lease.Rail].domain {
-		err = errors.Join(err, lease.Domain.Close())
-	}
-	return err
-}
+// TakeBack closes what Lend opened.
+func (d *Domain) TakeBack(lease *ofi.Lease) error { return lease.CQ.Close() }

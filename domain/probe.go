@@ -8,6 +8,7 @@ import (
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/gpu"
+	"github.com/weft/weft/internal/transport/ofi"
 )
 
 // Abilities is what trying a NIC has shown.
@@ -60,22 +61,14 @@ func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found A
 		return found, err
 	}
 	undo.Push(func() error { return d.TakeBack(lease) })
-	av, err := lease.Domain.OpenAV()
-	if err != nil {
+	var ep *fabric.Endpoint
+	if nic.Traits.Dials {
+		err = tryHub(lease, driver != nil, &undo)
+	} else if ep, err = tryEndpoint(lease, settings, driver != nil, &undo); err == nil {
+		found.Ordered128 = ep.Ordered128()
+	}
+	if err != nil || driver == nil {
 		return found, err
-	}
-	undo.Push(av.Close)
-	options := fabric.EndpointOptions{Role: fabric.Writes, DeviceMemory: driver != nil}
-	if settings.Protocol == config.ProtocolSendRecv {
-		options.Role = fabric.Tagged
-	}
-	ep, err := lease.Domain.OpenEndpoint(av, lease.CQ, options)
-	if err != nil {
-		return found, err
-	}
-	undo.Push(ep.Close)
-	if found.Ordered128 = ep.Ordered128(); driver == nil {
-		return found, nil
 	}
 	found.NoDeviceMemory, found.NoDMABuf = driver.Trial(func(m fabric.Memory) error {
 		if m.DMABuf != nil && (!nic.Traits.DMABuf || !settings.DMABuf) {
@@ -85,4 +78,32 @@ func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found A
 		return errors.Join(err, d.closeRegion(&opened))
 	})
 	return found, nil
+}
+
+func tryHub(lease *ofi.Lease, deviceMemory bool, undo *actors.Undo) error {
+	hub, err := lease.Domain.OpenHub(lease.CQ, fabric.HubOptions{Receives: 1, DeviceMemory: deviceMemory})
+	if err != nil {
+		return err
+	}
+	if undo.Push(hub.Close); !deviceMemory {
+		return nil
+	}
+	return hub.TryPieces()
+}
+
+func tryEndpoint(lease *ofi.Lease, settings config.Settings, deviceMemory bool, undo *actors.Undo) (*fabric.Endpoint, error) {
+	av, err := lease.Domain.OpenAV()
+	if err != nil {
+		return nil, err
+	}
+	undo.Push(av.Close)
+	options := fabric.EndpointOptions{Role: fabric.Writes, DeviceMemory: deviceMemory}
+	if settings.Protocol == config.ProtocolSendRecv {
+		options.Role = fabric.Tagged
+	}
+	ep, err := lease.Domain.OpenEndpoint(av, lease.CQ, options)
+	if err == nil {
+		undo.Push(ep.Close)
+	}
+	return ep, err
 }

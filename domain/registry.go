@@ -71,9 +71,6 @@ func newRegistry(c Config) *registry {
 	return r
 }
 
-// followsEndpoint tells whether regions end with their data endpoint.
-func (r *registry) followsEndpoint() bool { return r.traits.EndpointMR || r.traits.DomainPerEndpoint }
-
 // Register finds or makes a registration.
 func (r *registry) Register(m endpoint.Memory) (endpoint.Registration, error) {
 	r.pinning.RLock()
@@ -256,22 +253,16 @@ func (r *registry) Attach(lease *ofi.Lease, ep *fabric.Endpoint) {
 
 // Detach closes a rail's data endpoint, and the regions that cannot outlive it.
 func (r *registry) Detach(rail int, closeEndpoint func() error) (err error) {
-	if !r.followsEndpoint() {
+	if !r.traits.EndpointMR {
 		return closeEndpoint()
 	}
 	r.pinning.Lock()
 	defer r.pinning.Unlock()
 	r.targets[rail] = target{}
-	if !r.traits.EndpointMR {
-		err = closeEndpoint()
-	}
 	for closing := range r.live {
 		err = errors.Join(err, r.closeRegion(&closing.regions[rail]))
 	}
-	if r.traits.EndpointMR {
-		err = errors.Join(err, closeEndpoint())
-	}
-	return err
+	return errors.Join(err, closeEndpoint())
 }
 
 // closeRegistrations closes those that their users never released.

@@ -121,6 +121,9 @@ func (m *machine) provider() string { return m.found.NICs[0].Provider }
 // chooseProtocol returns the reason for its choice.
 func (m *machine) chooseProtocol(set config.Protocol, traits *fabric.Traits) string {
 	switch {
+	case m.settings.Protocol == config.ProtocolSendRecv && traits.Dials && !traits.Tagged:
+		m.settings.Protocol = config.ProtocolRDMA
+		return "sendrecv was asked for, but verbs has no tagged messages"
 	case set != config.ProtocolAuto:
 		return "as set"
 	case m.settings.Protocol != config.ProtocolAuto:

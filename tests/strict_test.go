@@ -18,9 +18,10 @@ func TestStrictProfiles(t *testing.T) {
 func TestGPUMemory(t *testing.T) {
 	t.Run("efa", func(t *testing.T) { run(t, harness.Strict("efa").With(harness.GPU, brief), suite...) })
 	t.Run("cxi", func(t *testing.T) { run(t, harness.Strict("cxi").With(harness.GPU, brief), suite...) })
+	t.Run("verbs", func(t *testing.T) { run(t, harness.Strict("verbs").With(harness.GPU, brief), suite...) })
 	t.Run("DMA-BUF", func(t *testing.T) {
 		dmaBuf := harness.GPU.With(harness.Options("dmabuf=1"), brief)
-		each(t, map[string]harness.Setup{"efa-direct": harness.Strict("efa-direct"), "cxi": harness.Strict("cxi")}, func(t *testing.T, profile harness.Setup) {
+		each(t, map[string]harness.Setup{"efa-direct": harness.Strict("efa-direct"), "cxi": harness.Strict("cxi"), "verbs": harness.Strict("verbs")}, func(t *testing.T, profile harness.Setup) {
 			run(t, profile.With(dmaBuf), slices.Concat(essentials, []string{"flush"})...)
 		})
 	})
@@ -52,6 +53,7 @@ func TestPropertiesClaimOnlyWhatWorks(t *testing.T) {
 		"DMA-BUF off":       {efa.With(harness.Env("OFI_NCCL_DISABLE_DMABUF=1")), "pointers=3 "},
 		"only DMA-BUF":      {efa.With(harness.Env("STRICT_LACKS=peer-memory")), "pointers=5 "},
 		"needs CUDA calls":  {efa.With(harness.Env("STRICT_LACKS=cuda-free-path")), "pointers=1 "},
+		"verbs":             {harness.Strict("verbs").With(harness.GPU), "pointers=7 "},
 		"cxi":               {harness.Strict("cxi").With(harness.GPU), "pointers=7 "},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,97 +6,217 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/weft/weft/tests/harness"
+	"github.com/weft/weft/tests/nccl"
 )
 
 var (
-	verbs = flag.Bool("verbs", false, "run TestVerbs, which needs a virtual machine")
+	verbs = flag.Bool("verbs", false, "run the tests that need a virtual machine with Soft-RoCE")
 	inVM  = flag.Bool("in-vm", false, "this process is in the virtual machine of scripts/softroce")
-
-	repeatedAborts = flag.Bool("repeated-aborts", false, "let TestVerbs run cases that are known to crash libfabric at times")
 )
 
-// TestVerbs runs on real queue pairs. It starts a VM with Soft-RoCE, and in it a copy of itself.
-func TestVerbs(t *testing.T) {
+// enterVM tells whether the test is in a VM with Soft-RoCE. If not, it has started
+// one, and run the test there.
+func enterVM(t *testing.T) bool {
 	switch {
 	case *inVM:
-		onSoftRoCE(t)
+		return true
 	case *verbs:
-		pattern := flag.Lookup("test.run").Value.String()
+		_, subtests, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 		vm := exec.Command(harness.Source("scripts/softroce"), os.Args[0],
-			"-test.run", pattern, "-test.v", "-in-vm", "-confined", "-built", harness.Built(""),
-			fmt.Sprint("-repeated-aborts=", *repeatedAborts))
+			"-test.run", "^"+t.Name()+"$/"+subtests, "-test.v", "-in-vm", "-confined", "-built", harness.Built(""))
 		vm.Stdout, vm.Stderr = os.Stdout, os.Stderr
 		must(t, vm.Run())
 	default:
-		t.Skip("'make test-verbs' runs this")
+		t.Skip("the targets 'make test-verbs*' run this")
 	}
+	return false
 }
 
-// ofi_rxm can crash when a queue pair closes just as a message arrives on it
-// (see docs/providers.md). libfabric 2.6 has the narrowest window, so it runs most cases.
-func onSoftRoCE(t *testing.T) {
-	emulated := harness.Options("slow=10", "shrink=8").With(harness.Env(
-		"FI_PROVIDER=verbs;ofi_rxm", "FI_UNIVERSE_SIZE=16", "WEFT_PEER_TIMEOUT=30s",
+// emulated suits a scenario to the VM's speed.
+func emulated() harness.Setup {
+	return harness.Options("slow=10", "shrink=8").With(harness.Env(
+		"FI_PROVIDER=verbs", "WEFT_PEER_TIMEOUT=30s",
 		"WEFT_INSPECT_DIR="+os.TempDir(), // the VM's shared /tmp cannot hold sockets
 	))
-	runAll := func(t *testing.T, name string, setup harness.Setup, scenarios ...string) {
-		for _, scenario := range scenarios {
-			t.Run(name+"/"+scenario, func(t *testing.T) { countQueuePairs(t, scenario, emulated.With(setup)) })
-		}
-	}
-	runAll(t, "system", harness.RDMA, "sizes", "ends_by_unload connected=1 abi=10")
-	t.Run("2.6", func(t *testing.T) {
-		newer := harness.Libfabric(t, "2.6")
-		both := []string{"sizes", "groups depth=8", "abort_receiver_midway frozen=1"}
-		runAll(t, "rdma", newer.With(harness.RDMA), slices.Concat(both, []string{
-			"to_self", "ends_by_finalize connected=1", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
-			"abort_posted_receives", "abort_sender_midway",
-		})...)
-		runAll(t, "sendrecv", newer.With(harness.SendRecv), both...)
-		runAll(t, "two rails", newer.With(harness.Options("fuse=2")), "both_ways")
-		t.Run("repeated aborts", func(t *testing.T) {
-			if !*repeatedAborts {
-				t.Skip("these still meet the crash in ofi_rxm now and then; -repeated-aborts runs them")
-			}
-			runAll(t, "rdma", newer.With(harness.RDMA), "abort_repeatedly")
-			runAll(t, "sendrecv", newer.With(harness.SendRecv), "abort_repeatedly")
-		})
-	})
 }
 
-// countQueuePairs asks the kernel while the ranks are alive, since their exit would free everything.
-func countQueuePairs(t *testing.T, scenario string, setup harness.Setup) {
+// onEachRelease runs a test on the system's libfabric and on 2.6, whose verbs providers differ most.
+func onEachRelease(t *testing.T, test func(*testing.T, harness.Setup)) {
+	t.Run("system", func(t *testing.T) { test(t, emulated()) })
+	t.Run("2.6", func(t *testing.T) { test(t, emulated().With(harness.Libfabric(t, "2.6"))) })
+}
+
+func runOnQueuePairs(t *testing.T, setup harness.Setup, scenarios ...string) {
+	for _, scenario := range scenarios {
+		t.Run(scenario, func(t *testing.T) { countQueuePairs(t, harness.Job{Scenario: scenario, Setup: setup}) })
+	}
+}
+
+// TestVerbs is a cross-section of the suite, on real queue pairs.
+func TestVerbs(t *testing.T) {
+	if *verbs {
+		harness.ThisMachine(t).Output(exec.Command("make", "-C", harness.Source("."), "BUILD="+harness.Built(""), harness.Built("weft")))
+	}
+	if !enterVM(t) {
+		return
+	}
+	onEachRelease(t, func(t *testing.T, release harness.Setup) {
+		runOnQueuePairs(t, release, "sizes", "to_self", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
+			"abort_receiver_midway frozen=1", "abort_repeatedly")
+		t.Run("settings for ofi_rxm", func(t *testing.T) {
+			setup := release.With(harness.Env("FI_PROVIDER=verbs;ofi_rxm"), harness.SendRecv, harness.Options("fuse=2"))
+			runOnQueuePairs(t, setup, "both_ways")
+		})
+	})
+	t.Run("unusable NICs", explainUnusableNICs)
+}
+
+func TestVerbsWholeSuite(t *testing.T) {
+	if enterVM(t) {
+		onEachRelease(t, func(t *testing.T, release harness.Setup) { runOnQueuePairs(t, release, suite...) })
+	}
+}
+
+func TestVerbsManyAborts(t *testing.T) {
+	if enterVM(t) {
+		onEachRelease(t, func(t *testing.T, release harness.Setup) { runOnQueuePairs(t, release, "abort_in_a_hurry aborts=500") })
+	}
+}
+
+// countQueuePairs runs a job, and asks the kernel while the ranks are alive, since their exit would free everything.
+func countQueuePairs(t *testing.T, job harness.Job) string {
 	vm := harness.ThisMachine(t)
 	before := queuePairs(t, vm)
-	var connected, finished atomic.Int64
-	var counted atomic.Bool
-	harness.Job{
-		Scenario: scenario, Setup: setup, Machines: []*harness.Machine{vm}, Timeout: 2 * time.Minute,
-		At: map[string]func(*harness.Rank){
-			"connected": func(*harness.Rank) { connected.Add(int64(queuePairs(t, vm) - before)) },
-			"nothing-left": func(r *harness.Rank) {
-				if finished.Add(1) < int64(len(r.Peers)) {
-					harness.Eventually(t, "every rank has finished", counted.Load)
-					return
-				}
-				if after := queuePairs(t, vm); after != before {
-					t.Errorf("the kernel had %d queue pairs, and now has %d", before, after)
-				}
-				counted.Store(true)
-			},
-		},
-	}.Run(t)
-	if connected.Load() == 0 || !counted.Load() {
-		t.Errorf("saw %d queue pairs while connected; counted them afterwards: %v", connected.Load(), counted.Load())
+	var finished atomic.Int64
+	counted := make(chan struct{})
+	job.Machines, job.Timeout = []*harness.Machine{vm}, 30*time.Minute
+	if job.At == nil {
+		job.At = map[string]func(*harness.Rank){"connected": func(*harness.Rank) {
+			if queuePairs(t, vm) == before {
+				t.Error("the ranks are connected without a queue pair")
+			}
+		}}
 	}
+	job.At["nothing-left"] = func(r *harness.Rank) {
+		if finished.Add(1) == int64(len(r.Peers)) {
+			if after := queuePairs(t, vm); after != before {
+				t.Errorf("the kernel had %d queue pairs, and now has %d", before, after)
+			}
+			close(counted)
+		}
+		select {
+		case <-counted:
+		case <-time.After(2 * time.Minute):
+			t.Error("another rank has not finished")
+		}
+	}
+	output := job.Run(t)
+	if finished.Load() == 0 {
+		t.Error("the queue pairs were not counted")
+	}
+	return output
 }
 
 func queuePairs(t *testing.T, vm *harness.Machine) int {
-	return bytes.Count(vm.Output(exec.Command(harness.Tool("rdma"), "resource", "show", "qp")), []byte("type RC"))
+	return bytes.Count(rdma(vm, "resource", "show", "qp"), []byte("type RC"))
+}
+
+func rdma(vm *harness.Machine, arguments ...string) []byte {
+	return vm.Output(exec.Command(harness.Tool("rdma"), arguments...))
+}
+
+func explainUnusableNICs(t *testing.T) {
+	vm := harness.ThisMachine(t)
+	expectCure := func(limit string, want ...string) {
+		t.Helper()
+		// Root may lock any amount of memory, unless it gives that right up.
+		doctor := exec.Command("setpriv", "--bounding-set=-ipc_lock", "prlimit", "--memlock="+limit, harness.Built("weft"), "doctor")
+		doctor.Env = append(os.Environ(), "WEFT_INSPECT_DIR="+os.TempDir())
+		output, _ := doctor.CombinedOutput() // it also fails for want of NCCL
+		for _, text := range want {
+			expectIn(t, string(output), text)
+		}
+	}
+	expectCure("4096", "RDMA NIC rxe0 cannot be used", "the locked-memory limit is 4096 bytes", "ulimit -l unlimited")
+
+	vm.IP("address flush dev roce0\naddress flush dev roce1")
+	defer vm.IP("address add 198.18.0.10/24 dev roce0\naddress add 198.18.0.11/24 dev roce1\nlink set roce0 up")
+	expectCure("unlimited", "its interface roce0 has no IP address", "give it one")
+	vm.IP("link set roce0 down")
+	expectCure("unlimited", "RDMA NIC rxe1 cannot be used", "its port is down")
+}
+
+// Each rank has two NICs, and each pair of them a cable and a subnet of its own.
+func TestVerbsFailover(t *testing.T) {
+	if !enterVM(t) {
+		return
+	}
+	vm := harness.ThisMachine(t)
+	cable := func(rank, rail int) string { return fmt.Sprintf("rank%drail%d", rank, rail) }
+	rails := make(map[int][]string)
+	for rail := range 2 {
+		vm.IP("link add %s type veth peer name %s", cable(0, rail), cable(1, rail))
+		defer vm.IP("link delete %s", cable(0, rail))
+		for rank := range 2 {
+			name := cable(rank, rail)
+			vm.IP("address add 198.18.%d.%d/24 dev %s\nlink set %[3]s up", 1+rail, 1+rank, name)
+			rdma(vm, "link", "add", "rxe_"+name, "type", "rxe", "netdev", name)
+			rails[rank] = []string{fmt.Sprintf("WEFT_RAILS=rxe_%s,rxe_%s", cable(rank, 0), cable(rank, 1))}
+		}
+	}
+	carries := func(t *testing.T, rail int) {
+		start, deadline := vm.BytesSent(cable(0, rail)), time.Now().Add(3*time.Minute)
+		for ; vm.BytesSent(cable(0, rail)) < start+4<<20; time.Sleep(500 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Errorf("rail %d carries no data", rail)
+				return
+			}
+		}
+	}
+	onEachRelease(t, func(t *testing.T, release harness.Setup) {
+		disturb := func(sender *harness.Rank) {
+			defer sender.Signal(syscall.SIGUSR1)
+			for rail := range 2 {
+				carries(t, rail)
+				vm.IP("link set %s down", cable(1, rail))
+				carries(t, 1-rail)
+				vm.IP("link set %s up", cable(1, rail))
+				carries(t, rail)
+			}
+		}
+		done := make(chan struct{})
+		output := countQueuePairs(t, harness.Job{Scenario: "bulk_until_told", Setup: release, RankEnv: rails,
+			At: map[string]func(*harness.Rank){"flowing": func(r *harness.Rank) {
+				go func() {
+					defer close(done)
+					disturb(r)
+				}()
+			}}})
+		<-done
+		t.Log(output)
+		for rail := range 2 {
+			expectIn(t, output, "on rail rxe_"+cable(0, rail)+"; carrying on")
+		}
+	})
+}
+
+func TestVerbsUnderNCCL(t *testing.T) {
+	library := nccl.Release(t, nccl.Newest) // outside the VM first, where it builds faster
+	if !enterVM(t) {
+		return
+	}
+	onEachRelease(t, func(t *testing.T, release harness.Setup) {
+		for _, scenario := range []string{"data", "aborts"} {
+			t.Run(scenario, func(t *testing.T) {
+				countQueuePairs(t, harness.Job{Scenario: scenario, Ranks: 2, Setup: release.With(library)})
+			})
+		}
+	})
 }

@@ -42,7 +42,7 @@ func (d *Domain) OpenCQ(size int) (*CQ, error) {
 		err = c.open(size)
 	}
 	if err != nil {
-		return nil, d.nic.failed("open completion queue", err)
+		return nil, d.nic.failed("open completion queue", d.nic.explainPinning(err))
 	}
 	c.entry.enter(KindCQ, d.nic.Name, &d.entry)
 	return c, nil

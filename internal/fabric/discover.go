@@ -32,7 +32,6 @@ type Query struct {
 	Provider string // in FI_PROVIDER's syntax; empty: that variable's value
 	Need     Need
 	Progress Progress
-	Dials    bool // take verbs and TCP with their connections; see Traits.Dials
 
 	DeviceMemory bool  // prefer a configuration with FI_HMEM
 	Iface        Iface // whose device memory that is; CUDA unless it says ROCm
@@ -93,10 +92,9 @@ func Discover(q Query) (Discovery, error) {
 	}
 	closeDescriptorsOnExec()
 	for _, p := range candidates(q.Provider) {
-		if q.Dials {
-			p = p.dialled()
-		}
 		switch {
+		case p.before != 0 && api >= p.before:
+			continue
 		case !slices.Contains(loaded, p.core()):
 			err = errors.New("not in this libfabric, or it found no device")
 		case api < p.since:
@@ -133,6 +131,9 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 		if err := prepareSHM(); err != nil {
 			return nil, err
 		}
+	}
+	if p.name == "verbs" {
+		q.Need = NeedWrite // it has no tags, and settings that were made for ofi_rxm ask for them
 	}
 	var unmet error
 	for _, r := range p.requests(q) {

@@ -10,18 +10,20 @@ import (
 
 func TestCandidates(t *testing.T) {
 	for setting, want := range map[string]string{
-		"":                "efa-direct efa cxi opx verbs;ofi_rxm tcp net tcp;ofi_rxm psm3 shm",
+		"":                "efa-direct efa cxi opx verbs net tcp psm3 shm",
 		"efa":             "efa-direct efa",
-		" TCP ":           "tcp net tcp;ofi_rxm",
-		"net":             "tcp net",
-		"tcp;ofi_rxm":     "tcp;ofi_rxm",
-		"verbs":           "verbs;ofi_rxm",
-		"verbs,ofi_rxm":   "verbs;ofi_rxm",
-		"ofi_rxm":         "verbs;ofi_rxm tcp;ofi_rxm",
+		" TCP ":           "net tcp",
+		"net":             "net tcp",
+		"tcp;ofi_rxm":     "tcp",
+		"net;ofi_rxm":     "net",
+		"verbs":           "verbs",
+		"verbs;ofi_rxm":   "verbs",
+		"verbs,ofi_rxm":   "verbs",
+		"ofi_rxm":         "verbs tcp",
 		"shm,cxi":         "cxi shm",
 		"udp;ofi_rxd":     "udp;ofi_rxd",
-		"^efa,tcp,psm3":   "cxi opx verbs;ofi_rxm net shm",
-		"^ofi_rxm,cxi,no": "efa-direct efa opx tcp net psm3 shm",
+		"^efa,tcp,psm3":   "cxi opx verbs net shm",
+		"^ofi_rxm,cxi,no": "efa-direct efa opx verbs net tcp psm3 shm",
 	} {
 		var names []string
 		for _, p := range candidates(setting) {
@@ -116,11 +118,8 @@ func TestTheBestTCPIsChosen(t *testing.T) {
 	onOrdinaryLibfabric(t)
 	t.Setenv("FI_NET_IFACE", "") // the variable of tcp serves net too
 	want := "tcp"
-	if v := loadedVersion(); v < v1_18 {
-		want = "tcp;ofi_rxm"
-		if slices.Contains(must(loadedProviders(v))(t), "net") {
-			want = "net"
-		}
+	if v := loadedVersion(); v < v1_18 && slices.Contains(must(loadedProviders(v))(t), "net") {
+		want = "net"
 	}
 	for _, q := range []Query{
 		{}, {Need: NeedWrite}, {Need: NeedTagged}, {DeviceMemory: true}, {Progress: ProgressManual}, {Progress: ProgressAuto},
@@ -141,7 +140,7 @@ func TestNoProviderSaysWhy(t *testing.T) {
 	t.Setenv("FI_TCP_IFACE", "nosuch0")
 	for provider, want := range map[string]string{
 		"carrier-pigeon":  `(carrier-pigeon: not in this libfabric, or it found no device): correct or unset FI_PROVIDER="carrier-pigeon"`,
-		"tcp;ofi_rxm,shm": `tcp;ofi_rxm: FI_TCP_IFACE="nosuch0" leaves no interface`,
+		"tcp;ofi_rxm,shm": `tcp: FI_TCP_IFACE="nosuch0" leaves no interface`,
 	} {
 		found, err := Discover(Query{Provider: provider})
 		if !errors.Is(err, ErrNoProvider) || !strings.Contains(err.Error(), want) || len(found.PassedOver) != 1 {
@@ -178,7 +177,7 @@ func TestDefaults(t *testing.T) {
 		{"cxi", v2_6, "5.3.18", "cxi_user", "CXI_FORK_SAFE CXI_FORK_SAFE_HP"},
 		{"efa", v1_15, "5.13.0", "efa", "FI_EFA_USE_DEVICE_RDMA FI_EFA_ENABLE_SHM_TRANSFER"},
 		{"", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
-		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_OFI_RXM_MSG_RX_SIZE FI_OFI_RXM_ENABLE_PASSTHRU"},
+		{"tcp;ofi_rxm", v2_6, "6.1.0", "", "FI_TCP_MAX_RX_SIZE"},
 		{"shm", v2_6, "6.1.0", "", "FI_SHM_DISABLE_CMA"},
 		{"^shm,efa", v1_18, "6.1.0", "", ""},
 		{"efa", v2_5, "6.1.0", "efa", ""},
@@ -196,10 +195,10 @@ func TestDefaults(t *testing.T) {
 func TestAUsersVariableIsLeftAlone(t *testing.T) {
 	onOrdinaryLibfabric(t)
 	for value, want := range map[string]bool{"": true, "512": false} {
-		t.Setenv("FI_OFI_RXM_MSG_RX_SIZE", value)
+		t.Setenv("FI_TCP_MAX_RX_SIZE", value)
 		var published []string
 		Query{Provider: "tcp;ofi_rxm", Publish: func(name, _ string) { published = append(published, name) }}.publishDefaults(v2_6)
-		if slices.Contains(published, "FI_OFI_RXM_MSG_RX_SIZE") != want {
+		if slices.Contains(published, "FI_TCP_MAX_RX_SIZE") != want {
 			t.Errorf("with %q set, published %v", value, published)
 		}
 	}

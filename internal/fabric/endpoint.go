@@ -178,15 +178,11 @@ func (e *Endpoint) Ordered128() bool { return e.ordered128 }
 func (e *Endpoint) Close() error {
 	fid, contexts := e.fid, e.contexts
 	closeEndpoint := func() error {
-		accepted := e.acceptedSockets()
 		if err := e.prepareClose(); err != nil {
 			return err
 		}
 		if err := closeFID(&fid.fid); err != nil {
 			return err
-		}
-		for _, s := range accepted {
-			s.closeIfOrphaned()
 		}
 		C.free(contexts)
 		C.fi_freeinfo(e.info)
@@ -216,8 +212,6 @@ func (e *Endpoint) prepareClose() error {
 		return e.detour.close()
 	case e.fetches != nil:
 		return e.fetches.abandon(e)
-	case e.nic.Provider == "verbs;ofi_rxm":
-		e.settle()
 	}
 	return nil
 }

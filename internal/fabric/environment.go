@@ -94,16 +94,9 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	efa := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "efa" })
 	want(efa && api >= v1_18 && api < v2_5, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", strconv.Itoa(efaOnePacket+1))
 
-	// By default a tcp domain fills 17 MB, and ofi_rxm over tcp 70 MB for each
-	// endpoint, with room for unexpected messages. weft sends almost none.
-	native := slices.ContainsFunc(allowed, func(p provider) bool { return p.xnet })
-	layered := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp;ofi_rxm" })
-	want(native && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")
-	named := layered && strings.Contains(strings.ToLower(setting), "tcp") && (!native || api < v1_18)
-	want(named, "FI_OFI_RXM_MSG_RX_SIZE", "128")
-	// When a connection ends in the middle of a transfer, ofi_rxm's own protocols crash on
-	// tcp's error or leak a registration. In this mode it leaves the transfers to tcp.
-	want(named || layered && api < v1_17, "FI_OFI_RXM_ENABLE_PASSTHRU", "1")
+	// By default a tcp domain fills 17 MB with room for unexpected messages. weft sends none.
+	tcp := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp" })
+	want(tcp && api >= v1_22, "FI_TCP_MAX_RX_SIZE", "1024")
 	// A receiver that copies straight from its sender's memory cannot be fenced off.
 	shm := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "shm" })
 	want(shm && strings.Contains(strings.ToLower(setting), "shm"), "FI_SHM_DISABLE_CMA", "1")

@@ -32,7 +32,7 @@ type request struct {
 // requests lists what to ask of the provider, best first. Most grant the first.
 func (p provider) requests(q Query) []request {
 	const writes, tags = capMessages | capWrite | capRead, capMessages | capTagged
-	hasTags := p.fabric != "efa-direct"
+	hasTags := p.fabric != "efa-direct" && p.name != "verbs"
 	var host []request
 	if hasTags {
 		host = append(host, request{caps: writes | tags})
@@ -85,7 +85,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 	}
 	defer C.fi_freeinfo(hints)
 	p.fillHints(hints, q, r)
-	list, err := getinfo(api, 0, hints)
+	list, err := getinfo(api, C.uint64_t(p.getinfoFlags(getenv("FI_PROVIDER"))), hints)
 	if err != nil {
 		return nil, err
 	}
@@ -149,9 +149,6 @@ func (p provider) fillHints(hints *C.struct_fi_info, q Query, r request) {
 	case ProgressManual:
 		domain.control_progress, domain.data_progress = C.FI_PROGRESS_MANUAL, C.FI_PROGRESS_MANUAL
 	case ProgressUnspecified:
-		if p.name == "tcp;ofi_rxm" { // its own thread crashes when two ends dial each other at once
-			domain.control_progress, domain.data_progress = C.FI_PROGRESS_MANUAL, C.FI_PROGRESS_MANUAL
-		}
 	}
 
 	name := p.libfabricName()

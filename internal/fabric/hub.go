@@ -40,7 +40,7 @@ type listener struct {
 func (d *Domain) OpenHub(cq *CQ, o HubOptions) (*Hub, error) {
 	h := &Hub{domain: d, receives: &Endpoint{nic: d.nic, cq: cq}, conns: make(map[C.uintptr_t]*Conn), options: o}
 	if err := h.open(cq); err != nil {
-		return nil, d.nic.failed("listen", errors.Join(err, h.Close()))
+		return nil, d.nic.failed("listen", errors.Join(d.nic.explainPinning(err), h.Close()))
 	}
 	return h, nil
 }
@@ -118,6 +118,15 @@ func (h *Hub) CheckName(name []byte) error {
 		return nic.failed("dial "+nic.FormatAddress(name), err)
 	}
 	return nil
+}
+
+// TryPieces shows whether a connection for pieces can have the hub's options, without dialling one.
+func (h *Hub) TryPieces() error {
+	c, err := h.Prepare(h.Name(), ConnOptions{Role: Writes, Depth: 1})
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.enable(), c.Close())
 }
 
 // Recv posts a buffer for a message on any connection. Under Traits.RxCQData a

@@ -68,7 +68,7 @@ func (c *Conn) Dial(data []byte) error {
 
 func (c *Conn) failed(cause error) error {
 	nic := c.hub.domain.nic
-	return nic.failed("dial "+nic.FormatAddress(c.peer), cause)
+	return nic.failed("dial "+nic.FormatAddress(c.peer), nic.explainPinning(cause))
 }
 
 func (c *Conn) create(info *C.struct_fi_info, o ConnOptions) error {
@@ -133,7 +133,7 @@ func (r *Request) Accept(o ConnOptions) (*Conn, error) {
 		err = check("fi_accept", C.fi_accept(c.fid, nil, 0))
 	}
 	if err != nil {
-		err = errors.Join(err, c.Close())
+		err = errors.Join(r.hub.domain.nic.explainPinning(err), c.Close())
 		r.reject()
 		return nil, r.hub.domain.nic.failed("accept a connection", err)
 	}

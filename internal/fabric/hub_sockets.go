@@ -16,8 +16,7 @@ func closeSilentDiallers(listener netip.AddrPort) {
 	entries, _ := os.ReadDir("/proc/self/fd") // without /proc they leak
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name()) // every name there is a number
-		local, err := unix.Getsockname(fd)
-		if err != nil || portOf(local) != int(listener.Port()) || ipOf(local) != listener.Addr() {
+		if local, err := unix.Getsockname(fd); err != nil || addressOf(local) != listener {
 			continue
 		}
 		protocol, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL)
@@ -26,5 +25,16 @@ func closeSilentDiallers(listener netip.AddrPort) {
 			_ = unix.Shutdown(fd, unix.SHUT_RDWR) // a forked child's copy would keep the dialler waiting
 			_ = unix.Close(fd)
 		}
+	}
+}
+
+func addressOf(address unix.Sockaddr) netip.AddrPort {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr), uint16(a.Port))
+	default:
+		return netip.AddrPort{}
 	}
 }

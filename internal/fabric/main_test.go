@@ -9,7 +9,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"FI_TCP_IFACE": "lo", "FI_NET_IFACE": "lo", "FI_OFI_RXM_MSG_RX_SIZE": "128", "FI_OFI_RXM_ENABLE_PASSTHRU": "1"} {
+	for name, value := range map[string]string{"FI_TCP_IFACE": "lo", "FI_NET_IFACE": "lo"} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}

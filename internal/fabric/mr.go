@@ -196,6 +196,14 @@ func (n *NIC) explain(m Memory, err error) error {
 	return fmt.Errorf("%w: the locked-memory limit is %d bytes; raise it with ulimit -l", err, limit.Cur)
 }
 
+// explainPinning does the same for a refusal to make a NIC's queues, which pin memory too.
+func (n *NIC) explainPinning(err error) error {
+	if !n.Traits.Pins {
+		return err
+	}
+	return n.explain(Memory{}, err)
+}
+
 // Key returns what peers pass to Write and Read.
 func (r *MR) Key() uint64 { return r.key }
 

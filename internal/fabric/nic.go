@@ -13,7 +13,7 @@ import (
 // open, and can be opened until its Discovery is closed.
 type NIC struct {
 	Name     string // libfabric's domain name: "eth0", "mlx5_0", "rdmap16s27-rdm"
-	Provider string // "tcp", "net", "tcp;ofi_rxm", "shm", "verbs;ofi_rxm", "efa", "efa-direct", "cxi"...
+	Provider string // "tcp", "net", "shm", "verbs", "efa", "efa-direct", "cxi"...
 	PCIPath  string // under /sys/devices; empty for a virtual interface
 	Speed    uint64 // bit/s
 	Traits   Traits
@@ -52,14 +52,12 @@ type Traits struct {
 	DeviceMemory     bool // FI_HMEM; only a registration proves it for a given GPU
 	DMABuf           bool
 
-	Pins              bool // registering is slow, and safe beside data calls on another thread
-	DomainPerEndpoint bool // an endpoint must close together with a Domain of its own
-	Dials             bool // it is reached through a Hub and its connections, in place of endpoints
-	SlowPrepare       bool // Hub.Prepare waits while the peer's address is resolved
-	Connected         bool // there are connections underneath, which back off or wedge
-	KnownPeersOnly    bool // writes and reads are refused unless an AV of the domain has some address on their NIC
-	UnguardedCQ       bool // peers' writes can overrun a CQ, and their completions are then lost
-	Mediated          bool // this package keeps state for operations, so none may bypass Endpoint and CQ.Read
+	Pins           bool // registering is slow, and safe beside data calls on another thread
+	Dials          bool // it is reached through a Hub and its connections, in place of endpoints
+	SlowPrepare    bool // Hub.Prepare waits while the peer's address is resolved
+	KnownPeersOnly bool // writes and reads are refused unless an AV of the domain has some address on their NIC
+	UnguardedCQ    bool // peers' writes can overrun a CQ, and their completions are then lost
+	Mediated       bool // this package keeps state for operations, so none may bypass Endpoint and CQ.Read
 }
 
 // TCP reports whether the NIC is reached through the kernel's sockets.
@@ -130,12 +128,10 @@ func traitsOf(p provider, info *C.struct_fi_info) Traits {
 		DeviceMemory:     can(C.FI_HMEM),
 		DMABuf:           can(C.FI_HMEM) && p.pins && version(info.fabric_attr.api_version) >= v1_20,
 
-		Pins:              p.pins,
-		DomainPerEndpoint: p.xnet && !p.dials,
-		Dials:             p.dials,
-		SlowPrepare:       p.name == "verbs" && version(info.fabric_attr.api_version) < v1_22,
-		Connected:         p.connected,
-		Mediated:          p.name == "efa",
+		Pins:        p.pins,
+		Dials:       p.dials,
+		SlowPrepare: p.name == "verbs" && version(info.fabric_attr.api_version) < v1_22,
+		Mediated:    p.name == "efa",
 	}
 	if t.Tagged {
 		t.TagBits = tagBits(uint64(info.ep_attr.mem_tag_format))

@@ -103,11 +103,13 @@ func TestAnEndpointReadsFromItself(t *testing.T) {
 }
 
 func TestAFailedOperationIsACompletion(t *testing.T) {
-	onOrdinaryLibfabric(t)
-	nic := must(Discover(Query{Provider: "tcp;ofi_rxm"}))(t).NICs[0]
+	onEachProvider(t, expectTruncation)
+}
+
+func expectTruncation(t *testing.T, nic *NIC) {
 	a, b := newPair(t, nic, Frames)
 	b.post(func() error { return b.ep.Recv(6, b.buffer(0, 4)) })
-	a.post(func() error { return a.ep.Inject(make([]byte, 16), a.to) })
+	a.post(func() error { return a.ep.Send(0, a.buffer(0, 16), a.to) })
 	if c := b.next(); c.Op != 6 || c.Err != ErrTruncated {
 		t.Fatalf("got %+v, want op 6 truncated", c)
 	}
@@ -178,7 +180,7 @@ func TestTheDescriptorIsQuietUntilAMessageComes(t *testing.T) {
 }
 
 func BenchmarkPingPong(b *testing.B) {
-	for _, name := range []string{"tcp", "tcp;ofi_rxm", "shm"} {
+	for _, name := range []string{"shm"} {
 		nic := must(Discover(Query{Provider: name}))(b).NICs[0]
 		b.Run(nic.Provider, func(b *testing.B) {
 			from, to := newPair(b, nic, Frames)

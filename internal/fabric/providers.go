@@ -12,13 +12,12 @@ type provider struct {
 	stack  string  // libfabric's name for it, where that differs
 	fabric string  // the fabric's name, where the provider has several
 	since  version // the first API that has it
+	before version // the first that no longer has it, if any
 
-	pins      bool // registration pins pages for a NIC
-	sockets   bool // NICs are the kernel's network interfaces
-	connected bool // it keeps a connection to each peer
-	dials     bool // weft makes the connections itself, on FI_EP_MSG
-	xnet      bool // it is the code that 1.17 calls net, and later releases tcp
-	classes   bool // it has a traffic class for low latency
+	pins    bool // registration pins pages for a NIC
+	sockets bool // NICs are the kernel's network interfaces
+	dials   bool // weft makes its connections, on FI_EP_MSG
+	classes bool // it has a traffic class for low latency
 }
 
 // providers is in order of preference. psm3 also answers for plain Ethernet,
@@ -28,20 +27,11 @@ var providers = []provider{
 	{name: "efa", pins: true, classes: true},
 	{name: "cxi", pins: true, classes: true},
 	{name: "opx", pins: true},
-	{name: "verbs;ofi_rxm", pins: true, connected: true},
-	{name: "tcp", since: v1_18, sockets: true, connected: true, xnet: true},
-	{name: "net", sockets: true, connected: true, xnet: true},
-	{name: "tcp;ofi_rxm", sockets: true, connected: true},
+	{name: "verbs", pins: true, dials: true},
+	{name: "net", before: v1_18, sockets: true, dials: true},
+	{name: "tcp", sockets: true, dials: true},
 	{name: "psm3", pins: true},
 	{name: "shm"},
-}
-
-// dialled returns the provider that has p's connections without hiding them.
-func (p provider) dialled() provider {
-	if p.connected && (p.sockets || p.core() == "verbs") {
-		p.name, p.dials = p.core(), true
-	}
-	return p
 }
 
 func (p provider) libfabricName() string {
@@ -63,6 +53,12 @@ func (p provider) answersTo(name string) bool {
 	return name == p.name || name == p.core() || name == layer
 }
 
+// replacesLayer reports whether a name in FI_PROVIDER asks for ofi_rxm over p,
+// whose work weft does itself.
+func (p provider) replacesLayer(name string) bool {
+	return p.dials && (name == p.name+";ofi_rxm" || name == "ofi_rxm" && p.name != "net")
+}
+
 // candidates returns the providers that a setting in FI_PROVIDER's syntax
 // allows, best first: names between commas, after ^ to exclude them.
 func candidates(setting string) []provider {
@@ -77,8 +73,10 @@ func candidates(setting string) []provider {
 	var allowed []provider
 	for _, p := range providers {
 		named := slices.ContainsFunc(names, p.answersTo)
-		if !exclude && p.xnet {
-			named = slices.Contains(names, "tcp") || slices.Contains(names, "net")
+		if !exclude {
+			// Release 1.18 renamed net to tcp, so either name allows both.
+			renamed := p.sockets && (slices.Contains(names, "tcp") || slices.Contains(names, "net"))
+			named = named || renamed || slices.ContainsFunc(names, p.replacesLayer)
 		}
 		if named != exclude {
 			allowed = append(allowed, p)
@@ -88,11 +86,22 @@ func candidates(setting string) []provider {
 		return allowed
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(providers, func(p provider) bool { return p.answersTo(name) }) {
+		if !slices.ContainsFunc(providers, func(p provider) bool { return p.answersTo(name) || p.replacesLayer(name) }) {
 			allowed = append(allowed, unknownProvider(name))
 		}
 	}
 	return allowed
+}
+
+// getinfoFlags returns the flags that make libfabric answer for p under this value
+// of FI_PROVIDER. One that names only ofi_rxm's stack hides the provider beneath, from
+// all but a caller that asks as ofi_rxm does.
+func (p provider) getinfoFlags(filter string) uint64 {
+	const includeHidden = 1 << 60
+	if slices.ContainsFunc(splitList(strings.ToLower(filter)), p.replacesLayer) && !strings.HasPrefix(filter, "^") {
+		return includeHidden
+	}
+	return 0
 }
 
 // hiddenBy reports whether libfabric itself withholds p, under this value of FI_PROVIDER.
@@ -107,7 +116,7 @@ func isLayer(name string) bool {
 
 // unknownProvider makes the safest assumptions about a provider that was asked for by name.
 func unknownProvider(name string) provider {
-	p := provider{name: name, pins: true, connected: true}
+	p := provider{name: name, pins: true}
 	p.sockets = slices.Contains([]string{"tcp", "net", "udp", "sockets"}, p.core())
 	return p
 }

@@ -47,10 +47,11 @@ func onOrdinaryLibfabric(t *testing.T) {
 	}
 }
 
-// onEachProvider runs a test on the providers that every libfabric has, or on
-// the one that the environment chooses.
-func onEachProvider(t *testing.T, test func(*testing.T, *NIC)) {
-	names := []string{"tcp", "tcp;ofi_rxm", "shm"}
+// onEachProvider runs a test of endpoints on shm, or on the provider that the environment
+// chooses. TCP and verbs have connections instead, which package msg's tests cover.
+func onEachProvider(t *testing.T, test func(*testing.T, *NIC)) { onProviders(t, test, "shm") }
+
+func onProviders(t *testing.T, test func(*testing.T, *NIC), names ...string) {
 	if providerIsChosen() {
 		names = []string{""}
 	}
@@ -58,6 +59,11 @@ func onEachProvider(t *testing.T, test func(*testing.T, *NIC)) {
 		nic := must(Discover(Query{Provider: name}))(t).NICs[0]
 		t.Run(nic.Provider, func(t *testing.T) { test(t, nic) })
 	}
+}
+
+func openDescriptors(t *testing.T) int {
+	t.Helper()
+	return len(must(os.ReadDir("/proc/self/fd"))(t))
 }
 
 // node is an endpoint with everything that it needs, and a registered buffer.

@@ -37,6 +37,7 @@ func TestUnderTheStrictFabric(t *testing.T) {
 		{".", "STRICT_PROFILE=efa-direct STRICT_GPU=1"},
 		{".", "STRICT_PROFILE=cxi STRICT_GPU=1"},
 		{".", "STRICT_PROFILE=cramped STRICT_GPU=1"},
+		{"RollsBack", "STRICT_PROFILE=verbs"},
 		{"Traits|Writes", "STRICT_PROFILE=cxi FI_CXI_ENABLE_WRITEDATA=1"},
 		{"Traits|Writes|Descriptor", "STRICT_PROFILE=efa-direct STRICT_LACKS=order-128,wait-fd,hmem"},
 		{"Traits|Device", "STRICT_PROFILE=efa STRICT_GPU=1 STRICT_LACKS=cuda-free-path"},
@@ -236,10 +237,15 @@ func oneLife(provider string, memory []byte) (err error) {
 	if n.domain, err = n.fabric.OpenDomain(); !ok(n.domain, err) {
 		return err
 	}
-	if n.av, err = n.domain.OpenAV(); !ok(n.av, err) {
+	if n.cq, err = n.domain.OpenCQ(8); !ok(n.cq, err) {
 		return err
 	}
-	if n.cq, err = n.domain.OpenCQ(8); !ok(n.cq, err) {
+	if found.NICs[0].Traits.Dials {
+		hub, failure := n.domain.OpenHub(n.cq, HubOptions{Ops: 1, Receives: 1})
+		ok(hub, failure)
+		return err
+	}
+	if n.av, err = n.domain.OpenAV(); !ok(n.av, err) {
 		return err
 	}
 	if n.ep, err = n.domain.OpenEndpoint(n.av, n.cq, EndpointOptions{}); !ok(n.ep, err) {
@@ -257,7 +263,7 @@ func TestPreloadedEveryFailedOpenRollsBack(t *testing.T) {
 	memory := must(AllocPages(64))(t)
 	defer FreePages(memory)
 	defer strict.FailCall(0)
-	onEachProvider(t, func(t *testing.T, nic *NIC) {
+	onProviders(t, func(t *testing.T, nic *NIC) {
 		if err := oneLife(nic.Provider, memory); err != nil {
 			t.Fatal(err)
 		}
@@ -277,5 +283,5 @@ func TestPreloadedEveryFailedOpenRollsBack(t *testing.T) {
 				t.Fatalf("call %d, %s: error %v; ledger %s; %d descriptors became %d", n, call, err, Ledger(), descriptors, openDescriptors(t))
 			}
 		}
-	})
+	}, "tcp", "tcp;ofi_rxm", "shm")
 }

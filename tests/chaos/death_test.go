@@ -8,10 +8,12 @@ import (
 	"github.com/weft/weft/tests/harness"
 )
 
+// reportedWithin bounds the time to report a death that can be proved.
+const reportedWithin = time.Second
+
 // The peer timeout is so long that only the kernel's word can end a connection here.
 func TestOnlyADeathIsReportedAtOnce(t *testing.T) {
 	t.Parallel()
-	const reportedWithin = time.Second
 	for _, rails := range []int{1, 2} {
 		underBoth(t, fmt.Sprint(rails, " rails"), func(t *testing.T, protocol harness.Setup) {
 			c, nodes := startCluster(t, 2, rails, protocol.With(harness.Env("WEFT_PEER_TIMEOUT=10m")))

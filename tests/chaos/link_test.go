@@ -171,9 +171,14 @@ func expectWarnings(t *testing.T, p *puppet, count int, parts ...string) {
 // expectPeerLost checks that an end fails with ncclRemoteError, not long before the timeout and not after it.
 func expectPeerLost(t *testing.T, e end, since moment, timeout time.Duration) {
 	t.Helper()
+	expectFailure(t, e, since, timeout/2, timeout)
+}
+
+func expectFailure(t *testing.T, e end, since moment, least, timeout time.Duration) {
+	t.Helper()
 	failure := e.awaitEvent("failed", e.id)
 	limit := timeout + starved(gap{since, failure.at}, e.puppet)
-	if took := failure.at - since; failure.text != fmt.Sprint(ncclRemoteError) || took < timeout/2 || took > limit {
+	if took := failure.at - since; failure.text != fmt.Sprint(ncclRemoteError) || took < least || took > limit {
 		t.Errorf("at %s, connection %d failed with result %s after %v; want %d within %v",
 			e.puppet, e.id, failure.text, took, ncclRemoteError, limit)
 	}

@@ -45,10 +45,10 @@ func TestLongWaitOnALivePeerIsLoggedOnce(t *testing.T) {
 	}
 }
 
+// A killed peer is not among these silences; see death_test.go.
 func TestLostPeerIsNamedOnce(t *testing.T) {
 	t.Parallel()
 	losses := map[string]func(*harness.Cluster, *puppet){
-		"killed":  func(_ *harness.Cluster, p *puppet) { p.kill() },
 		"frozen":  func(_ *harness.Cluster, p *puppet) { p.signal(syscall.SIGSTOP) },
 		"cut off": func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropBoth, 1, 0, 1) },
 		"deaf":    func(c *harness.Cluster, _ *puppet) { c.Cut(harness.DropIn, 1, 0, 1) },
@@ -84,7 +84,7 @@ func TestPeerTimeoutSetting(t *testing.T) {
 		_, nodes := startCluster(t, 2, 1, protocol.With(harness.Env("WEFT_PEER_TIMEOUT=3s")))
 		links, first := exchange(nodes[0], nodes[1]), newLink(nodes[0], nodes[1])
 		handle := first.listen()
-		nodes[1].kill()
+		nodes[1].signal(syscall.SIGSTOP) // a death would be proved, and wait for no timeout
 		expectPeerLost(t, links[0].sender, now(), 3*time.Second)
 
 		// The peer is forgotten by now, so this connect is the first that waits on it.
@@ -197,8 +197,9 @@ func TestNewProcessOnADeadOnesAddress(t *testing.T) {
 		})
 		fresh := exchange(survivor, heir)
 		met := now()
-		expectPeerLost(t, old[0].sender, died, peerTimeout)
-		expectPeerLost(t, old[1].receiver, died, peerTimeout)
+		// The death is proved at once, unless the heir takes the address first.
+		expectFailure(t, old[0].sender, died, 0, peerTimeout)
+		expectFailure(t, old[1].receiver, died, 0, peerTimeout)
 		expectBriefStalls(t, met, fresh...)
 		expectWarnings(t, survivor, 1, fmt.Sprintf("process %d,", dead.pid()))
 		expectWarnings(t, heir, 0)

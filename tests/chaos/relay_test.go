@@ -23,10 +23,12 @@ type relay struct {
 	bad     atomic.Int64
 	stopped atomic.Bool
 
-	ep     *fabric.Endpoint
+	hub    *fabric.Hub
 	cq     *fabric.CQ
-	to     fabric.Addr
-	pool   []byte // a buffer for each operation; the last one sends
+	target []byte
+	conns  []*fabric.Conn
+	to     *fabric.Conn // to the target, once it is up
+	pool   []byte       // a buffer for each operation; the last one sends
 	seen   [][]byte
 	queue  [][]byte
 	random *rand.Rand
@@ -82,25 +84,50 @@ func (r *relay) open(undo *actors.Undo, target string) error {
 		return err
 	}
 	undo.Push(domain.Close)
-	av, err := domain.OpenAV()
-	if err != nil {
-		return err
-	}
-	undo.Push(av.Close)
 	if r.cq, err = domain.OpenCQ(relayReceives + 1); err != nil {
 		return err
 	}
 	undo.Push(r.cq.Close)
-	if r.ep, err = domain.OpenEndpoint(av, r.cq, fabric.EndpointOptions{Role: fabric.Frames, Ops: relayReceives + 1}); err != nil {
+	if r.hub, err = domain.OpenHub(r.cq, fabric.HubOptions{Ops: relayReceives + 1, Receives: relayReceives}); err != nil {
 		return err
 	}
-	undo.Push(r.ep.Close)
-	r.name = string(r.ep.Name())
-	r.to, err = av.Insert([]byte(target))
+	undo.Push(r.hub.Close)
+	undo.Push(func() (err error) {
+		for _, conn := range r.conns {
+			err = errors.Join(err, conn.Close())
+		}
+		return err
+	})
+	r.name, r.target = string(r.hub.Name()), []byte(target)
 	for op := 0; op < relayReceives && err == nil; op++ {
-		err = r.ep.Recv(op, r.buffer(op, wire.MaxPacket))
+		err = r.hub.Recv(op, r.buffer(op, wire.MaxPacket))
 	}
 	return err
+}
+
+// connect accepts the sender's dials, and repeats the first to the target in the relay's own name.
+func (r *relay) connect() error {
+	options := fabric.ConnOptions{Role: fabric.Frames, Depth: 1}
+	switch event, ok := r.hub.NextEvent(); {
+	case ok && event.Kind == fabric.Connected && event.Conn == r.conns[0]:
+		r.to = event.Conn
+	case ok && event.Kind == fabric.Dialled:
+		if len(r.conns) == 0 {
+			onward, err := r.hub.Prepare(r.target, options)
+			if err != nil {
+				return err
+			}
+			r.conns = append(r.conns, onward)
+			purpose := event.Request.Data[:len(event.Request.Data)-len(r.name)]
+			if err := onward.Dial(slices.Concat(purpose, []byte(r.name))); err != nil {
+				return err
+			}
+		}
+		if conn, err := event.Request.Accept(options); err == nil { // or else the sender has given that dial up
+			r.conns = append(r.conns, conn)
+		}
+	}
+	return nil
 }
 
 func (r *relay) buffer(op, size int) fabric.Buffer {
@@ -115,15 +142,15 @@ func (r *relay) run() error {
 				sending = false
 			} else if op >= 0 {
 				r.take(slices.Clone(r.pool[op*wire.MaxPacket:][:c.Len]))
-				err = errors.Join(err, r.ep.Recv(op, r.buffer(op, wire.MaxPacket)))
+				err = errors.Join(err, r.hub.Recv(op, r.buffer(op, wire.MaxPacket)))
 			}
 		}
-		if err != nil {
+		if err = errors.Join(err, r.connect()); err != nil {
 			return err
 		}
-		if !sending && len(r.queue) > 0 {
+		if r.to != nil && !sending && len(r.queue) > 0 {
 			size := copy(r.pool[relayReceives*wire.MaxPacket:], r.queue[0])
-			if sending = r.ep.Send(relayReceives, r.buffer(relayReceives, size), r.to) == nil; sending {
+			if sending = r.to.Send(relayReceives, r.buffer(relayReceives, size)) == nil; sending {
 				r.queue = r.queue[1:]
 				continue
 			}

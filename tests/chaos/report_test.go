@@ -108,12 +108,14 @@ func (r *report) addDetection(j *job, s spell) {
 			took -= max(0, overlap(it.gap, wait))
 		}
 	}
+	limit := peerTimeout
 	if j.provable(s) {
+		limit = reportedWithin
 		r.time(detectProved, took)
 	} else {
 		r.time(detectSilent, took)
 	}
-	if took > peerTimeout+starved(wait, s.told.puppet) {
+	if took > limit+starved(wait, s.told.puppet) {
 		j.t.Errorf("%.3f %s failed only after %v", s.toldAt.Seconds(), s.link, took)
 	}
 }

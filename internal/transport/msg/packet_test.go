@@ -138,8 +138,8 @@ func TestAClosedLinkStillDeliversAndThenLeavesNothing(t *testing.T) {
 	r.until("nothing is left", func() bool {
 		return len(a.rail.conns)+len(a.rail.paths)+len(a.rail.ports)+len(b.rail.conns)+len(b.rail.paths)+len(b.rail.ports) == 0
 	})
-	if len(b.packets) != 2 || a.Tick(0) || b.Tick(0) {
-		t.Errorf("received %q; timers still run: %v, %v", b.packets, a.Tick(0), b.Tick(0))
+	if _, rest := a.Arm(nil); len(b.packets) != 2 || rest == transport.Doze {
+		t.Errorf("received %q; timers still run: %v", b.packets, rest == transport.Doze)
 	}
 }
 

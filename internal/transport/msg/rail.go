@@ -19,6 +19,7 @@ const (
 	eventInterval    = time.Millisecond
 	diallingInterval = 50 * time.Microsecond
 	eventsPerStep    = 64
+	tickInterval     = 5 * time.Millisecond
 	// complaintInterval spaces out the warnings about dials that cannot be accepted.
 	complaintInterval = 10 * time.Second
 )
@@ -47,8 +48,8 @@ type rail struct {
 	doomed    []*conn          // to be closed in the next step
 	replacing []*port          // likewise
 
-	eventsDue     time.Duration
-	nextComplaint time.Duration
+	eventsDue, tickDue time.Duration
+	nextComplaint      time.Duration
 }
 
 func openRail(owner *connections, index int) (_ *rail, err error) {
@@ -142,7 +143,9 @@ func (r *rail) step(now time.Duration) (busy bool) {
 		r.dialPrepared()
 	}
 	if now >= r.eventsDue {
-		busy = r.readEvents(now)
+		if busy = r.readEvents(now); now >= r.tickDue {
+			r.tick(now)
+		}
 	}
 	for len(r.doomed) > 0 || len(r.replacing) > 0 {
 		r.closeDoomed()
@@ -160,14 +163,20 @@ func (r *rail) repost() {
 	}
 }
 
-// arm tells whether the rail has nothing to do until a descriptor says so.
-func (r *rail) arm() bool {
+func (r *rail) arm() transport.Rest {
 	r.repost()
 	r.eventsDue = 0
-	return len(r.doomed) == 0 && len(r.replacing) == 0 && !r.preparer.finished.Load() && r.hub.TryWait()
+	switch {
+	case len(r.doomed) > 0, len(r.replacing) > 0, r.preparer.finished.Load(), !r.hub.TryWait():
+		return transport.Continue
+	case len(r.unready) > 0, len(r.timed) > 0:
+		return transport.Doze
+	}
+	return transport.Block
 }
 
-func (r *rail) tick(now time.Duration) (ticking bool) {
+func (r *rail) tick(now time.Duration) {
+	r.tickDue = now + tickInterval
 	for c := range r.unready {
 		if now-c.since > dialPatience {
 			c.fail(errNoAnswer)
@@ -178,7 +187,6 @@ func (r *rail) tick(now time.Duration) (ticking bool) {
 			delete(r.timed, p)
 		}
 	}
-	return len(r.unready) > 0 || len(r.timed) > 0
 }
 
 func (r *rail) readEvents(now time.Duration) (busy bool) {

@@ -38,14 +38,14 @@ const patience = time.Minute
 
 // rig drives several transports from the test's goroutine.
 type rig struct {
-	*testing.T
+	testing.TB
 	nics []*fabric.NIC
 	ends []*end
 	bell int // an eventfd, which Wake rings
 }
 
-func newRig(t *testing.T) *rig {
-	query := fabric.Query{Dials: true}
+func newRig(t testing.TB) *rig {
+	var query fabric.Query
 	if os.Getenv("FI_PROVIDER") == "" {
 		query.Provider = "tcp"
 	}
@@ -55,7 +55,7 @@ func newRig(t *testing.T) *rig {
 	bell, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	must(t, err)
 	t.Cleanup(func() { must(t, unix.Close(bell)) })
-	return &rig{T: t, nics: found.NICs, bell: bell}
+	return &rig{TB: t, nics: found.NICs, bell: bell}
 }
 
 func (r *rig) wake() {
@@ -224,7 +224,7 @@ func (r *rig) until(what string, done func() bool) {
 	for deadline := time.Now().Add(patience); ; {
 		_, _ = unix.Read(r.bell, make([]byte, 8)) // it fails if nobody has rung
 		awake := slices.DeleteFunc(slices.Clone(r.ends), func(e *end) bool { return e.frozen })
-		busy, ticking, fds := false, false, []int{r.bell}
+		busy, dozing, fds := false, false, []int{r.bell}
 		for _, e := range awake {
 			batch, err := e.lease.CQ.Read()
 			e.handle(batch, err)
@@ -234,13 +234,13 @@ func (r *rig) until(what string, done func() bool) {
 			return
 		}
 		for _, e := range awake {
-			ticking = e.Tick(0) || ticking
 			var rest transport.Rest
 			fds, rest = e.Arm(append(fds, e.lease.CQ.FD()))
-			busy = !e.lease.CQ.TryWait() || rest != transport.Block || busy
+			busy = !e.lease.CQ.TryWait() || rest == transport.Continue || busy
+			dozing = rest == transport.Doze || dozing
 		}
 		if !busy {
-			sleep(fds, ticking, deadline)
+			sleep(fds, dozing, deadline)
 		}
 		if time.Now().After(deadline) {
 			for _, e := range r.ends {
@@ -251,13 +251,13 @@ func (r *rig) until(what string, done func() bool) {
 	}
 }
 
-func sleep(fds []int, ticking bool, deadline time.Time) {
+func sleep(fds []int, dozing bool, deadline time.Time) {
 	var polled []unix.PollFd
 	for _, fd := range fds {
 		polled = append(polled, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	timeout := int(time.Until(deadline).Milliseconds()) + 1
-	if ticking {
+	if dozing {
 		timeout = 5
 	}
 	_, _ = unix.Poll(polled, max(timeout, 0)) // an interruption is one more turn

@@ -24,8 +24,10 @@ import (
 
 const (
 	maxPacket = 16 << 10
-	maxPiece  = 1 << 30
 	depth     = 1024
+	// A piece is the unit of progress, so it is smaller where a link may be slow.
+	maxPiece       = 4 << 20
+	maxSocketPiece = 1 << 20
 )
 
 type connections struct {
@@ -51,6 +53,9 @@ func Open(config ofi.Config) (transport.Transport, error) {
 func traitsOf(config ofi.Config) transport.Traits {
 	first := config.NICs[0]
 	longest := uint64(maxPiece)
+	if first.TCP() {
+		longest = maxSocketPiece
+	}
 	for _, nic := range config.NICs {
 		longest = min(longest, nic.Traits.MaxWrite)
 	}
@@ -105,21 +110,14 @@ func (t *connections) Step() (busy bool) {
 	return busy
 }
 
-// Tick goes by the transport's own clock, since timers also start between ticks.
-func (t *connections) Tick(time.Duration) (ticking bool) {
-	now := t.now()
-	for _, r := range t.rails {
-		ticking = r.tick(now) || ticking
-	}
-	return ticking
-}
+// Tick has nothing to do. Timers start in sends and in events, when nobody may
+// be ticking, and none is urgent. So Step runs them, and Arm asks to doze meanwhile.
+func (t *connections) Tick(time.Duration) (ticking bool) { return false }
 
 func (t *connections) Arm(fds []int) ([]int, transport.Rest) {
 	rest := transport.Block
 	for _, r := range t.rails {
-		if fds = append(fds, r.hub.EventFD()); !r.arm() {
-			rest = transport.Continue
-		}
+		fds, rest = append(fds, r.hub.EventFD()), max(rest, r.arm())
 	}
 	return fds, rest
 }

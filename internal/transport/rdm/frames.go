@@ -12,7 +12,6 @@ import (
 const (
 	frameReceives = 64
 	frameSlots    = 512
-	scoutSlots    = 64
 	// A peer may have so many packets with the provider, but only one while
 	// slots are scarce: a dead peer never gives them back.
 	slotsPerPeer = 64
@@ -31,9 +30,9 @@ type frameEndpoint struct {
 	scarce     int
 }
 
-func openFrames(r *rail, receiveCount, slotCount int) (*frameEndpoint, error) {
+func openFrames(r *rail) (*frameEndpoint, error) {
 	t := r.transport
-	receiveCount, slotCount = min(receiveCount, t.nic.RxDepth), min(slotCount, t.nic.TxDepth)
+	receiveCount, slotCount := min(frameReceives, t.nic.RxDepth), min(frameSlots, t.nic.TxDepth)
 	ops := receiveCount + slotCount
 	f := &frameEndpoint{slotSize: t.traits.MaxPacket, injectSize: t.nic.InjectSize, senders: make([]*link, ops), scarce: slotCount / 4}
 	err := f.open(r, endpointOptions{EndpointOptions: fabric.EndpointOptions{Role: fabric.Frames, Ops: ops},
@@ -54,9 +53,9 @@ func openFrames(r *rail, receiveCount, slotCount int) (*frameEndpoint, error) {
 	return f, nil
 }
 
-func closeFrames(f **frameEndpoint) error {
-	closing := *f
-	if *f = nil; closing == nil {
+func (r *rail) closeFrames() error {
+	closing := r.frames
+	if r.frames = nil; closing == nil {
 		return nil
 	}
 	closing.byName = nil
@@ -64,8 +63,8 @@ func closeFrames(f **frameEndpoint) error {
 	return closing.undo.Unwind()
 }
 
-func (f *frameEndpoint) send(from *link, by *route, packet []byte) error {
-	to, err := f.resolve(by)
+func (f *frameEndpoint) send(from *link, packet []byte) error {
+	to, err := f.resolve(&from.frames)
 	if err != nil {
 		return err
 	}
@@ -107,7 +106,6 @@ func (f *frameEndpoint) handle(completions []fabric.Completion, err error) {
 		}
 	}
 	switch {
-	case f != r.frames: // a scout that fails stays silent, and is renewed
 	case err != nil:
 		r.transport.Events.Failed(fmt.Errorf("receive frames on %s: %w", r.nic.Name, err))
 	case len(f.receives.spent) > f.receives.count/4: // posting several at once costs less

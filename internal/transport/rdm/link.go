@@ -1,8 +1,6 @@
 package rdm
 
 import (
-	"errors"
-
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 )
@@ -12,13 +10,12 @@ type link struct {
 	rail   *rail
 	events transport.LinkEvents // nil once it is closed
 
-	frames, scout, data route
-	scouting            bool // packets go by the scout, once that takes them
+	frames, data route
 }
 
 func (t *rdm) Link(rail int, address string, events transport.LinkEvents) transport.Link {
 	r := t.rails[rail]
-	l := &link{rail: r, events: events, frames: route{name: address}, scout: route{name: address}}
+	l := &link{rail: r, events: events, frames: route{name: address}}
 	if t.nic.KnownPeersOnly {
 		// The NIC takes the peer's writes only if some address of the peer's NIC has been
 		// inserted, and this one outlives every data endpoint. The first Send reports a failure.
@@ -27,22 +24,10 @@ func (t *rdm) Link(rail int, address string, events transport.LinkEvents) transp
 	return l
 }
 
-func (l *link) Send(packet []byte) error {
-	r := l.rail
-	if l.scouting = l.scouting && (r.scout != nil || r.scoutWanted); l.scouting && r.scout != nil {
-		r.scoutUsedAt = r.transport.now
-		if err := r.scout.send(l, &l.scout, packet); !errors.Is(err, transport.ErrAgain) {
-			return err
-		}
-	}
-	return r.frames.send(l, &l.frames, packet)
-}
+func (l *link) Send(packet []byte) error { return l.rail.frames.send(l, packet) }
 
-func (l *link) Renew() {
-	if l.rail.transport.nic.Connected {
-		l.scouting, l.rail.scoutWanted = true, true
-	}
-}
+// Renew has nothing to do, since there is no connection to back off.
+func (l *link) Renew() {}
 
 func (l *link) Port() transport.Port { return l.rail }
 
@@ -101,6 +86,5 @@ func (l *link) RecvTagged(piece transport.Piece, tag uint64) error {
 func (l *link) Close() {
 	l.events = nil
 	l.frames.forget()
-	l.scout.forget()
 	l.data.forget()
 }

@@ -3,8 +3,6 @@ package rdm
 import (
 	"errors"
 	"fmt"
-	"log/slog"
-	"time"
 
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/internal/fabric"
@@ -20,21 +18,10 @@ type rail struct {
 	frames      *frameEndpoint
 	data        *dataEndpoint // nil while it is being replaced, or cannot be opened
 	replacement *replacement
-
-	// Where a provider has connections of its own, they back off and wedge. A scout
-	// is a fresh endpoint that sends packets past them.
-	scout                *frameEndpoint
-	scoutWanted          bool
-	scoutAt, scoutUsedAt time.Duration
 }
 
-const (
-	scoutLife   = 1200 * time.Millisecond // before it can be renewed
-	scoutLinger = 3 * time.Second         // after its last use
-)
-
 func (r *rail) open() (err error) {
-	if r.frames, err = openFrames(r, frameReceives, frameSlots); err != nil {
+	if r.frames, err = openFrames(r); err != nil {
 		return err
 	}
 	if r.data, err = openData(r); err != nil {
@@ -55,7 +42,7 @@ func (r *rail) close() (err error) {
 		err = r.data.undo.Unwind()
 	}
 	r.data, r.replacement = nil, nil
-	return errors.Join(err, closeFrames(&r.scout), closeFrames(&r.frames))
+	return errors.Join(err, r.closeFrames())
 }
 
 func (r *rail) doChores() (busy bool) {
@@ -66,23 +53,6 @@ func (r *rail) doChores() (busy bool) {
 		r.data.repost()
 	}
 	return r.replacement != nil && r.followReplacement()
-}
-
-func (r *rail) tendScout() {
-	t := r.transport
-	renew := r.scoutWanted && (r.scout == nil || t.now-r.scoutAt >= scoutLife)
-	if r.scout != nil && (renew || t.now-r.scoutUsedAt >= scoutLinger) {
-		if err := closeFrames(&r.scout); err != nil {
-			t.warn("close a probing endpoint: %v", err)
-		}
-	}
-	if r.scoutWanted = false; renew {
-		var err error
-		if r.scout, err = openFrames(r, 0, scoutSlots); err != nil {
-			t.Events.Log(slog.LevelInfo, "cannot probe from a fresh endpoint: "+err.Error())
-		}
-		r.scoutAt, r.scoutUsedAt = t.now, t.now
-	}
 }
 
 // Address returns the data endpoint's.
@@ -116,7 +86,7 @@ func (r *rail) Replace(closed func(), reopened func(error)) {
 	}
 	going := &replacement{old: old, steps: make(chan replacementStep, 2), closed: closed, reopened: reopened}
 	r.data, r.replacement = nil, going
-	if t.nic.Pins || t.nic.DomainPerEndpoint {
+	if t.nic.Pins {
 		go going.run(r)
 	} else {
 		going.run(r)

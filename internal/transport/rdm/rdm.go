@@ -21,9 +21,7 @@ import (
 const (
 	maxPacket = 16 << 10
 	maxDepth  = 256
-	// A piece is the unit of progress, so it is smaller where a link may be slow.
-	maxPiece       = 4 << 20
-	maxSocketPiece = 1 << 20
+	maxPiece  = 4 << 20
 	// The data queue's room for peers' writes is large where they could overrun it.
 	guardedRoom   = 1 << 12
 	unguardedRoom = 1 << 15
@@ -63,14 +61,12 @@ func traitsOf(config ofi.Config) transport.Traits {
 		NeedsSources: has.LocalMR, NeedsTargets: has.LocalMR || !config.Tagged,
 		// Any provider takes FI_DELIVERY_COMPLETE as an endpoint's default, and not every one obeys it.
 		EndsEarly:      !has.KnownPeersOnly && nic.Provider != "cxi" && nic.Provider != "shm",
-		KeysFollowPort: has.EndpointMR || has.DomainPerEndpoint,
+		KeysFollowPort: has.EndpointMR,
 	}
 	if config.Tagged {
 		t.MaxPiece, t.Depth = uint32(min(maxPiece, has.MaxMessage)), min(t.Depth, 1<<min(has.TagBits, 30))
 	}
-	if t.Depth = max(t.Depth, 2); t.Sockets {
-		t.MaxPiece = min(t.MaxPiece, maxSocketPiece)
-	}
+	t.Depth = max(t.Depth, 2)
 	if has.UnguardedCQ && !config.Tagged {
 		t.LandingRoom = unguardedRoom
 	}
@@ -113,11 +109,10 @@ func (t *rdm) Tick(now time.Duration) (ticking bool) {
 	t.now = now
 	for _, r := range t.rails {
 		r.doChores()
-		r.tendScout()
 		if d := r.data; d != nil {
 			d.watchReads()
 		}
-		ticking = ticking || r.scout != nil || r.replacement != nil
+		ticking = ticking || r.replacement != nil
 	}
 	return ticking
 }

@@ -126,6 +126,30 @@ SCENARIO(abort_repeatedly, 2) { abort_beside_streams(); }
 
 SCENARIO(abort_in_ring, 4) { abort_beside_streams(); }
 
+// As many aborts as will fit, each with writes in flight and nothing else between them.
+SCENARIO(abort_in_a_hurry, 2) {
+  enum { SIZE = 128 * KIB };
+  plugin_open();
+  allow_warnings();
+  channel_t bystander = channel_between(SIZE);
+  checkpoint("connected");
+  for (int round = 0; round < option("aborts", 20); round++) {
+    int aborter = random_below(2), polls = random_below(8), done = 0;
+    channel_t doomed = channel_between(SIZE);
+    void *first = post(&doomed, 0, SIZE);
+    for (int i = 0; i < 3; i++) post(&doomed, 0, SIZE);
+    barrier();
+    while (!done && polls-- > 0 && net_test(first, &done, NULL) == NCCL_SUCCESS) continue;
+    if (rank == aborter) take_back(&doomed);
+    barrier();
+    if (rank == aborter && !doomed.sends) expect_poison(doomed.buffer.bytes, SIZE);
+    channel_close(&doomed);
+  }
+  pass(&bystander, SIZE);
+  channel_close(&bystander);
+  plugin_close();
+}
+
 // Without even a deregMr first.
 SCENARIO(close_with_requests, 2) {
   plugin_open();

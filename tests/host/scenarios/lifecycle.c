@@ -9,14 +9,22 @@ static void on_thread(void *(*run)(void *), void *argument) {
   EXPECT(pthread_join(thread, NULL), 0);
 }
 
+static bool has_closed(const weft_census *c, const char *kind) {
+  for (int ago = 0; ago < WEFT_CLOSES; ago++)
+    if (!strncmp(c->latest_closes[ago], kind, strlen(kind))) return true;
+  return false;
+}
+
 // The ledger counts closes that came too early. This checks the overall shape as well.
 static void expect_orderly_closes(void) {
   expect_nothing_left();
   const weft_census *c = census();
-  int endpoint = latest_close(c, "endpoint"), cq = latest_close(c, "cq"), av = latest_close(c, "av");
+  int endpoint = latest_close(c, "endpoint"), cq = latest_close(c, "cq");
   int domain = latest_close(c, "domain"), fabric = latest_close(c, "fabric");
-  CHECK(endpoint > cq && endpoint > av && cq > domain && av > domain && domain > fabric,
-        "closes ago: endpoint %d, CQ %d, AV %d, domain %d, fabric %d", endpoint, cq, av, domain, fabric);
+  // Endpoints with connections have an EQ, and the others an AV.
+  int peers = latest_close(c, has_closed(c, "eq") ? "eq" : "av");
+  CHECK(endpoint > cq && endpoint > peers && cq > domain && peers > domain && domain > fabric,
+        "closes ago: endpoint %d, CQ %d, AV or EQ %d, domain %d, fabric %d", endpoint, cq, peers, domain, fabric);
 }
 
 // Opens one of everything and closes none: a listener, a half-made connect and, with

@@ -1,4 +1,6 @@
 // Fused devices. The test provides several interfaces.
+#include <signal.h>
+
 #include "../host.h"
 
 static int device_count(void) {
@@ -76,6 +78,26 @@ SCENARIO(bulk, 2) {
   for (int i = 0; i < option("messages", 8); i++) pass(&channel, size);
   barrier();
   checkpoint("moved");
+  channel_close(&channel);
+  plugin_close();
+}
+
+static volatile sig_atomic_t told;
+
+static void note_signal(int signal) { told = true; }
+
+// Checked messages flow, whatever the test does to the rails, until it sends rank 0 SIGUSR1.
+SCENARIO(bulk_until_told, 2) {
+  plugin_open();
+  allow_warnings();
+  sigaction(SIGUSR1, &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART | SA_ONSTACK}, NULL);
+  channel_t channel = channel_between(MIB);
+  if (rank == 0) checkpoint("flowing");
+  for (bool last = false; !last;) {
+    pass(&channel, MIB);
+    last = rank == 0 ? told : hear_number(0);
+    if (rank == 0) tell_number(1, last);
+  }
   channel_close(&channel);
   plugin_close();
 }

@@ -1,4 +1,4 @@
-// No profile orders its completions, so some are held back for a few reads.
+// Only verbs orders its completions. Elsewhere some are held back for a few reads.
 #include "provider.h"
 
 #include <sys/epoll.h>
@@ -6,7 +6,7 @@
 
 void complete(struct endpoint *ep, struct operation *op, int error) {
 	op->error = error;
-	op->delay = below(&ep->random, 4) ? 0 : 1 + below(&ep->random, 6);
+	op->delay = profile()->connections || below(&ep->random, 4) ? 0 : 1 + below(&ep->random, 6);
 	TAILQ_INSERT_TAIL(&ep->cq->completions, op, queue);
 }
 
@@ -60,7 +60,9 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 }
 
 int try_wait(struct fid_fabric *fabric, struct fid **fids, int count) {
-	REQUIRE(count == 1 && fids[0]->fclass == FI_CLASS_CQ, "fi_trywait on anything but one CQ is not implemented");
+	if (count == 1 && fids[0]->fclass == FI_CLASS_EQ)
+		return eq_may_wait((struct eq *)fids[0]) ? 0 : -FI_EAGAIN;
+	REQUIRE(count == 1 && fids[0]->fclass == FI_CLASS_CQ, "fi_trywait on anything but one queue is not implemented");
 	struct cq *cq = (struct cq *)fids[0];
 	struct endpoint *ep = cq->endpoint;
 	HOLD(&cq->domain->lock);
@@ -113,6 +115,7 @@ int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **
 	TAILQ_INIT(&cq->completions);
 	HOLD(&cq->domain->lock);
 	cq->domain->children++;
+	cq->domain->latest_cq = cq;
 	*opened = &cq->fid;
 	return 0;
 }

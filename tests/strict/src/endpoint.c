@@ -85,7 +85,7 @@ static int control_endpoint(struct fid *fid, int command, void *argument) {
 	HOLD(&ep->domain->lock);
 	if (command != FI_ENABLE)
 		return -FI_ENOSYS;
-	REQUIRE(ep->av && ep->cq && !ep->link, "enabling an endpoint twice, or without an AV and a CQ");
+	REQUIRE((ep->av || profile()->connections) && ep->cq && !ep->link, "enabling an endpoint twice, or without an AV and a CQ");
 	REQUIRE(!ep->shm_permitted, "enabling an EFA endpoint with shared memory still permitted");
 	REQUIRE(ep->eq || !is_efa(), "enabling an EFA endpoint without an EQ");
 	int status = is_cxi() ? take_pid(ep) : 0;
@@ -109,6 +109,9 @@ static int close_endpoint(struct fid *fid) {
 	struct endpoint *ep = (struct endpoint *)fid;
 	HOLD(&ep->domain->lock);
 	REQUIRE(ep->regions == 0, "closing an endpoint with %d regions bound to it", ep->regions);
+	REQUIRE(LIST_EMPTY(&ep->connections), "closing shared receives before their connections");
+	if (profile()->connections)
+		ep->domain->fabric->shared = NULL;
 	if (ep->link) {
 		epoll_ctl(ep->cq->epoll, EPOLL_CTL_DEL, link_fd(ep->link), NULL);
 		link_close(ep->link);
@@ -125,7 +128,7 @@ static int close_endpoint(struct fid *fid) {
 		discard(&ep->cq->completions);
 		ep->cq->endpoint = NULL;
 	}
-	if (ep->eq)
+	if (ep->eq && !profile()->connections)
 		ep->eq->bound = false;
 	if (ep->pid_holder >= 0)
 		close(ep->pid_holder);
@@ -161,4 +164,19 @@ int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	ep->domain->children++;
 	*opened = &ep->fid;
 	return 0;
+}
+
+// verbs binds no CQ to shared receives, so they take the one that their connections will.
+int open_shared_receives(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **opened, void *context) {
+	struct domain *domain = (struct domain *)fid;
+	REQUIRE(domain->latest_cq && !domain->fabric->shared, "sharing receives twice, or before opening a CQ, is not implemented");
+	open_endpoint(fid, domain->info, opened, context);
+	struct endpoint *ep = domain->fabric->shared = (struct endpoint *)*opened;
+	ep->fid.fid.fclass = FI_CLASS_SRX_CTX;
+	ep->cuda_permitted = false;
+	bind_endpoint(&ep->fid.fid, &domain->latest_cq->fid.fid, FI_TRANSMIT | FI_RECV);
+	int status = control_endpoint(&ep->fid.fid, FI_ENABLE, NULL);
+	if (status != 0)
+		close_endpoint(&ep->fid.fid);
+	return status;
 }

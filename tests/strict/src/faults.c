@@ -115,7 +115,7 @@ static int open_cq(struct fid_domain *domain, struct fi_cq_attr *attr, struct fi
 }
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context) {
-	if (info->ep_attr->type != FI_EP_RDM) // one of tcp's own connections
+	if (info->ep_attr->type != FI_EP_RDM) // a connection, whose failure is only a lost packet
 		return ORIGINAL(domain->ops)->endpoint(domain, info, ep, context);
 	int status = doomed("fi_endpoint") ? -FI_EIO : ORIGINAL(domain->ops)->endpoint(domain, info, ep, context);
 	if (status == 0)
@@ -123,8 +123,18 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	return status;
 }
 
+static int share_receives(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **ep, void *context) {
+	int status = doomed("fi_srx_context") ? -FI_EIO : ORIGINAL(domain->ops)->srx_ctx(domain, attr, ep, context);
+	if (status == 0) {
+		(*ep)->fid.ops = edited((*ep)->fid.ops, edit_object);
+		(*ep)->msg = edited((*ep)->msg, edit_messages);
+	}
+	return status;
+}
+
 static void edit_domain(void *table) {
 	struct fi_ops_domain *ops = table;
+	ops->srx_ctx = share_receives;
 	ops->av_open = open_av;
 	ops->cq_open = open_cq;
 	ops->endpoint = open_endpoint;
@@ -157,8 +167,27 @@ static int open_wait(struct fid_fabric *fabric, struct fi_wait_attr *attr, struc
 	return doomed("fi_wait_open") ? -FI_EIO : ORIGINAL(fabric->ops)->wait_open(fabric, attr, wait);
 }
 
+static int open_events(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context) {
+	return doomed("fi_eq_open") ? -FI_EIO : ORIGINAL(fabric->ops)->eq_open(fabric, attr, eq, context);
+}
+
+static int start_listening(struct fid_pep *pep) { return doomed("fi_listen") ? -FI_EIO : ORIGINAL(pep->cm)->listen(pep); }
+
+static void edit_listener(void *table) { ((struct fi_ops_cm *)table)->listen = start_listening; }
+
+static int open_passive(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep, void *context) {
+	int status = doomed("fi_passive_ep") ? -FI_EIO : ORIGINAL(fabric->ops)->passive_ep(fabric, info, pep, context);
+	if (status == 0) {
+		(*pep)->fid.ops = edited((*pep)->fid.ops, edit_object);
+		(*pep)->cm = edited((*pep)->cm, edit_listener);
+	}
+	return status;
+}
+
 static void edit_fabric(void *table) {
 	struct fi_ops_fabric *ops = table;
+	ops->eq_open = open_events;
+	ops->passive_ep = open_passive;
 	ops->domain = open_domain;
 	ops->wait_open = open_wait;
 }

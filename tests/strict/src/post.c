@@ -84,16 +84,19 @@ static ssize_t post_receive(struct fid_ep *fid, struct call call) {
 }
 
 static ssize_t post_transmit(struct fid_ep *fid, fi_addr_t to, struct call call) {
-	struct endpoint *ep = (struct endpoint *)fid;
+	struct connection *c = as_connection(fid);
+	struct endpoint *ep = c ? c->shared : (struct endpoint *)fid;
 	HOLD(&ep->domain->lock);
-	struct operation *op = admit(ep, &call);
+	call.header.connection = c ? c->id ^ 1 : 0;
+	struct operation *op = !c || connection_has_room(c) ? admit(ep, &call) : NULL;
 	if (!op)
 		return -FI_EAGAIN;
-	transmit(ep, peer_at(ep, av_route(ep->av, to)), op);
+	transmit(ep, peer_at(ep, c ? c->peer : av_route(ep->av, to)), op);
 	return 0;
 }
 
 static ssize_t inject(struct fid_ep *fid, const void *buffer, size_t size, fi_addr_t to) {
+	REQUIRE(!profile()->connections, "an inject on verbs takes a place in the CQ that nobody has counted");
 	struct endpoint *ep = (struct endpoint *)fid;
 	struct call call = {.caps = FI_MSG | FI_SEND, .header = {.kind = SEND, .size = size}};
 	HOLD(&ep->domain->lock);
@@ -140,6 +143,12 @@ static ssize_t write_data(struct fid_ep *ep, const void *buffer, size_t size, vo
 	return post_transmit(ep, to, (struct call){FI_RMA | FI_WRITE, header, buffer, desc, context});
 }
 
+static ssize_t write_message(struct fid_ep *ep, const struct fi_msg_rma *m, uint64_t flags) {
+	REQUIRE(flags == (FI_COMPLETION | FI_REMOTE_CQ_DATA) && m->iov_count == 1 && m->rma_iov_count == 1,
+	        "a write with flags %#lx, or of several ranges, is not implemented", flags);
+	return write_data(ep, m->msg_iov->iov_base, m->msg_iov->iov_len, m->desc[0], m->data, m->addr, m->rma_iov->addr, m->rma_iov->key, m->context);
+}
+
 static ssize_t read_remote(struct fid_ep *ep, void *buffer, size_t size, void *desc, fi_addr_t from, uint64_t address,
                            uint64_t key, void *context) {
 	struct header header = {.kind = READ, .size = size, .address = address, .key = key};
@@ -148,4 +157,4 @@ static ssize_t read_remote(struct fid_ep *ep, void *buffer, size_t size, void *d
 
 struct fi_ops_msg message_ops = {.size = sizeof message_ops, .send = send_message, .recv = receive_message, .inject = inject};
 struct fi_ops_tagged tagged_ops = {.size = sizeof tagged_ops, .send = send_tagged, .recv = receive_tagged};
-struct fi_ops_rma rma_ops = {.size = sizeof rma_ops, .writedata = write_data, .read = read_remote};
+struct fi_ops_rma rma_ops = {.size = sizeof rma_ops, .writedata = write_data, .writemsg = write_message, .read = read_remote};

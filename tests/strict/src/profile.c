@@ -29,6 +29,14 @@ static const struct profile profiles[] = {
 		.ordered_sends = true, .optional_writes = true,
 	},
 	{
+		.name = "verbs", .provider = "verbs", .fabric = "IB-0xfe80000000000000",
+		.address_format = FI_SOCKADDR_IN, .address_size = 16,
+		.mr_mode = BASIC_MR | FI_MR_LOCAL, .key_size = 4,
+		.max_message = 1 << 30, .max_rma = 1 << 30, .inject = 192, .cq_data = 4,
+		.tx_size = 8192, .rx_size = 8192,
+		.connections = true, .rx_cq_data = true, .ordered_sends = true, .cq_overruns = true,
+	},
+	{
 		// No real provider is this awkward. It borrows the name of one that weft looks for.
 		.name = "cramped", .provider = "opx", .fabric = "cramped",
 		.address_format = FI_ADDR_OPX, .address_size = 32,
@@ -46,7 +54,7 @@ static void choose(void) {
 	for (size_t i = 0; name && i < count_of(profiles); i++)
 		if (strcmp(name, profiles[i].name) == 0)
 			chosen = &profiles[i];
-	REQUIRE(chosen || !name, "the profiles are efa, efa-direct, cxi and cramped");
+	REQUIRE(chosen || !name, "the profiles are efa, efa-direct, cxi, verbs and cramped");
 }
 
 const struct profile *profile(void) {
@@ -64,8 +72,10 @@ static uint64_t mode_needed(const struct profile *p, uint64_t caps) {
 }
 
 static int mr_mode_needed(const struct profile *p, uint64_t caps) {
-	return p->mr_mode | (caps & FI_HMEM && is_efa() ? FI_MR_HMEM : 0);
+	return p->mr_mode | (caps & FI_HMEM && (is_efa() || p->connections) ? FI_MR_HMEM : 0);
 }
+
+static enum fi_ep_type endpoint_type(const struct profile *p) { return p->connections ? FI_EP_MSG : FI_EP_RDM; }
 
 static bool meets(const struct profile *p, const struct fi_info *hints) {
 	uint64_t caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
@@ -73,7 +83,7 @@ static bool meets(const struct profile *p, const struct fi_info *hints) {
 	uint64_t order = p->ordered_sends ? FI_ORDER_SAS : 0;
 	const char *provider = hints->fabric_attr->prov_name, *fabric = hints->fabric_attr->name;
 	return (!provider || (strcspn(provider, ";") == strlen(p->provider) && !strncmp(provider, p->provider, strlen(p->provider)))) &&
-	       (!fabric || strcmp(fabric, p->fabric) == 0) && hints->ep_attr->type == FI_EP_RDM && !(hints->caps & ~caps) &&
+	       (!fabric || strcmp(fabric, p->fabric) == 0) && hints->ep_attr->type == endpoint_type(p) && !(hints->caps & ~caps) &&
 	       !(mode_needed(p, hints->caps) & ~hints->mode) &&
 	       !(mr_mode_needed(p, hints->caps) & ~hints->domain_attr->mr_mode) &&
 	       !((hints->tx_attr->msg_order | hints->rx_attr->msg_order) & ~order) &&
@@ -93,7 +103,7 @@ static struct fi_info *describe(const struct profile *p, uint32_t version, const
 	info->tx_attr->inject_size = p->inject;
 	info->tx_attr->size = p->tx_size;
 	info->rx_attr->size = p->rx_size;
-	info->ep_attr->type = FI_EP_RDM;
+	info->ep_attr->type = endpoint_type(p);
 	info->ep_attr->max_msg_size = hints->caps & FI_RMA ? p->max_rma : p->max_message; // as efa-direct has it
 	info->ep_attr->mem_tag_format = p->tag_bits ? 0xaaaaaaaaaaaaaaaau >> (64 - p->tag_bits) : 0;
 

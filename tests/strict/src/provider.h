@@ -15,6 +15,7 @@ struct profile {
 	bool context2;          // it needs FI_CONTEXT2
 	bool rx_cq_data;        // writes need FI_RX_CQ_DATA
 	bool ordered_sends;     // sends to one peer are matched in order
+	bool connections;       // it has FI_EP_MSG with shared receives, in place of FI_EP_RDM
 	bool cq_overruns;       // nothing guards its CQs
 	bool optional_writes;   // fi_writedata needs FI_CXI_ENABLE_WRITEDATA
 	unsigned again_percent; // of posts that are refused for no reason
@@ -28,6 +29,7 @@ int profile_getinfo(uint32_t version, uint64_t flags, const struct fi_info *hint
 struct fabric {
 	struct fid_fabric fid;
 	_Atomic int domains;
+	struct endpoint *shared; // the receives that its connections share
 };
 
 struct domain {
@@ -38,6 +40,7 @@ struct domain {
 
 	pthread_mutex_t lock; // guards the domain and everything in it
 	int children;
+	struct cq *latest_cq;
 	void *regions; // a tsearch tree, by key
 };
 
@@ -60,7 +63,7 @@ struct region {
 	int operations;            // that are outstanding on it, and keep this struct alive
 };
 
-enum kind { SEND, TAGGED, WRITE, READ, READ_REPLY };
+enum kind { SEND, TAGGED, WRITE, READ, READ_REPLY, DIAL, ACCEPT, REJECT, HANG_UP };
 
 // A header describes a transfer, and on the wire one chunk of it.
 struct header {
@@ -69,6 +72,7 @@ struct header {
 	bool last;   // no chunk follows, though this need not be the transfer's end
 	uint64_t id; // among its sender's transfers; in a reply, the read's
 	uint64_t size, offset, chunk;
+	uint64_t connection; // its number at the receiving end, or 0
 	uint64_t tag, address, key, data;
 };
 
@@ -106,9 +110,35 @@ struct cq {
 	struct queue completions;
 };
 
+// An event is followed in memory by its data.
+struct event {
+	TAILQ_ENTRY(event) queue;
+	uint32_t kind;
+	int error, detail;
+	struct fid *fid;
+	struct fi_info *info;
+	size_t size;
+};
+
 struct eq {
 	struct fid_eq fid;
 	bool bound;
+	int signal; // an eventfd, or -1
+	TAILQ_HEAD(, event) events;
+};
+
+struct connection {
+	struct fid_ep fid;
+	LIST_ENTRY(connection) all;
+	struct domain *domain;
+	struct endpoint *shared;
+	struct cq *cq;
+	struct eq *eq;
+	struct request *request; // that it is to accept
+	struct route peer;
+	uint64_t id;
+	size_t depth;
+	bool enabled, begun, ready, ended;
 };
 
 enum { PID_ANY = 511 }; // also the mask of a PID, in the first word of cxi's src_addr
@@ -128,6 +158,7 @@ struct endpoint {
 	struct link *link; // once enabled
 	struct route route;
 	SLIST_HEAD(, peer) peers;
+	LIST_HEAD(, connection) connections;
 	struct queue posted;     // receives
 	struct queue reads;      // that await their replies
 	struct queue partial;    // messages that are still arriving
@@ -156,12 +187,23 @@ void complete(struct endpoint *ep, struct operation *op, int error);
 
 // eq.c
 int open_eq(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context);
+void push_event(struct eq *eq, struct event event, const void *data);
+void drop_events(struct eq *eq, const struct fid *of);
+bool eq_may_wait(struct eq *eq);
+
+// connection.c
+int open_listener(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **listener, void *context);
+int open_connection(struct fid_domain *domain, struct fi_info *info, struct fid_ep **connection, void *context);
+struct connection *as_connection(struct fid_ep *ep); // or NULL
+bool connection_has_room(struct connection *c);
+bool connection_takes(struct endpoint *shared, const struct header *h); // or has dealt with it, or dropped it
 
 // pid.c
 int take_pid(struct endpoint *ep);
 
 // endpoint.c
 int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
+int open_shared_receives(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **ep, void *context);
 
 // post.c
 extern struct fi_ops_msg message_ops;

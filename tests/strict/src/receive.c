@@ -38,10 +38,22 @@ static void report_write(struct endpoint *ep, struct operation *op, const struct
 	complete(ep, op, 0);
 }
 
+// On a connection a write looks like a message, and its sender waits for an empty reply.
+static void acknowledge_write(struct endpoint *ep, struct operation *op, const struct header *h) {
+	op->completion.flags = FI_RECV | FI_MSG | FI_REMOTE_CQ_DATA;
+	op->completion.data = h->data;
+	op->completion.len = h->size;
+	complete(ep, op, 0);
+	struct header reply = {.kind = READ_REPLY, .id = h->id, .connection = h->connection ^ 1};
+	transmit(ep, peer_at(ep, h->from), new_arrival(&reply, 0));
+}
+
 // deliver completes a receive or a read with what has arrived for it.
 static void deliver(struct endpoint *ep, struct operation *op, struct operation *arrival) {
 	const struct header *h = &arrival->header;
-	if (h->kind == WRITE) {
+	if (h->kind == WRITE && h->connection) {
+		acknowledge_write(ep, op, h);
+	} else if (h->kind == WRITE) {
 		report_write(ep, op, h);
 	} else {
 		size_t size = h->size < op->header.size ? h->size : op->header.size;
@@ -84,10 +96,13 @@ void packet_arrived(void *endpoint, const void *packet) {
 	const struct header *h = packet;
 	if (!same_route(h->to, ep->route))
 		return; // for an endpoint that had this port before
+	if (h->connection && !connection_takes(ep, h))
+		return;
 
 	if (h->kind == READ) {
 		struct operation *reply = new_arrival(h, h->size);
 		reply->header.kind = READ_REPLY;
+		reply->header.connection ^= h->connection != 0;
 		memcpy(reply->buffer, remote_memory(ep, h, FI_REMOTE_READ), h->size);
 		transmit(ep, peer_at(ep, h->from), reply);
 		return;

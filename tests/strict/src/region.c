@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
+static const uint64_t BYPASS_CACHE = 1ull << 60;
+
 static bool needs(int mode) { return profile()->mr_mode & mode; }
 
 static int compare(const void *left, const void *right) {
@@ -149,6 +151,10 @@ static int choose_key(struct region *r, uint64_t requested) {
 
 int open_region(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr) {
 	static struct fi_ops base = {.size = sizeof base, .close = close_region, .bind = bind_region, .control = control_region};
+	if (profile()->connections) {
+		REQUIRE(flags & BYPASS_CACHE, "verbs would cache this region, and keep it open to peers after its close");
+		flags &= ~BYPASS_CACHE;
+	}
 	REQUIRE(attr->iov_count == 1 && attr->offset == 0 && !(flags & ~WEFT_MR_DMABUF), "a registration has flags %#lx, an offset or several ranges", flags);
 	struct region *r = allocate(sizeof *r);
 	r->domain = (struct domain *)domain;

@@ -53,7 +53,7 @@ static void finish(struct endpoint *ep, struct peer *peer, struct operation *op,
 	peer->queued--;
 	if (!op->slots)
 		retire(op);
-	else if (op->header.kind == READ && !error)
+	else if ((op->header.kind == READ || (op->header.kind == WRITE && op->header.connection)) && !error)
 		TAILQ_INSERT_TAIL(&ep->reads, op, queue);
 	else
 		complete(ep, op, error);
