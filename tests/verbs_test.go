@@ -172,8 +172,8 @@ func TestVerbsFailover(t *testing.T) {
 		}
 	}
 	carries := func(t *testing.T, rail int) {
-		start, deadline := vm.BytesSent(cable(0, rail)), time.Now().Add(3*time.Minute)
-		for ; vm.BytesSent(cable(0, rail)) < start+4<<20; time.Sleep(500 * time.Millisecond) {
+		start, deadline := bytesSent(t, cable(0, rail)), time.Now().Add(3*time.Minute)
+		for ; bytesSent(t, cable(0, rail)) < start+4<<20; time.Sleep(500 * time.Millisecond) {
 			if time.Now().After(deadline) {
 				t.Errorf("rail %d carries no data", rail)
 				return
@@ -205,6 +205,14 @@ func TestVerbsFailover(t *testing.T) {
 			expectIn(t, output, "on rail rxe_"+cable(0, rail)+"; carrying on")
 		}
 	})
+}
+
+func bytesSent(t *testing.T, link string) (count int64) {
+	text, err := os.ReadFile("/sys/class/net/" + link + "/statistics/tx_bytes")
+	if _, scanErr := fmt.Sscan(string(text), &count); scanErr != nil {
+		t.Errorf("read the counter of %s: %v, %v", link, err, scanErr)
+	}
+	return count
 }
 
 func TestVerbsUnderNCCL(t *testing.T) {

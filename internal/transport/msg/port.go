@@ -17,13 +17,13 @@ var errNotAimed = errors.New("the peer has not said where its pieces go")
 // port is the connections for one link's pieces: one that it dials to send
 // them, and one that the peer dials.
 //
-// Its address is a random token, which a dial must name. Keys belong to the
-// whole domain, so it is the token that keeps a late dial from carrying a write
-// past a fence.
+// Its address is a random token, which a dial must name, and then the rail's
+// listener. Keys belong to the whole domain, so it is the token that keeps a late
+// dial from carrying a write past a fence.
 type port struct {
 	path     *path
 	token    string // empty while it is being replaced, and once it is closed
-	target   string // the peer's token
+	target   string // the address of the peer's port
 	out, in  *conn
 	receives int // tagged ones that are posted
 
@@ -48,7 +48,12 @@ func (p *port) open(to *path) {
 	to.rail.ports[p.token] = p
 }
 
-func (p *port) Address() string { return p.token }
+func (p *port) Address() string {
+	if p.token == "" {
+		return ""
+	}
+	return p.token + p.path.rail.address
+}
 
 func (p *port) aim(address string) {
 	if address != p.target {
@@ -65,12 +70,12 @@ func (p *port) send(op uint32, o operation) error {
 			return transport.ErrAgain
 		case p.target == "":
 			return errNotAimed
-		case len(p.target) != tokenSize:
-			return fmt.Errorf("the peer's address for pieces has %d bytes, and those here have %d", len(p.target), tokenSize)
+		case len(p.target) <= tokenSize:
+			return fmt.Errorf("the peer's address for pieces has %d bytes, which is too few", len(p.target))
 		}
 		c = &conn{rail: p.path.rail, user: p}
 		p.out = c
-		c.dial(p.path.address, p.options(pieceDepth), forPieces+hello(p.target))
+		c.dial(p.target[tokenSize:], p.options(pieceDepth), forPieces+hello(p.target[:tokenSize]))
 	}
 	return c.submit(op, o)
 }
