@@ -34,10 +34,12 @@ func AllGather[T Element](ctx context.Context, g *Group, dst, src []T) error {
 
 func allGather[T Element](g *Group, dst, src []T) task {
 	t := task{call: call{kind: kindAllGather, typ: typeOf[T](), length: len(src)}, dst: bytesOf(dst), src: bytesOf(src),
-		algorithm: func(r *run) { r.allGather(r.dst, r.src) }}
+		algorithm: allGatherTask}
 	t.bad = checkBlock(t.call.typ, "dst", t.dst, "src", t.src, g.Size(), g.rank)
 	return t
 }
+
+func allGatherTask(r *run) { r.allGather(r.dst, r.src) }
 
 func (r *run) allGather(dst, src []byte) {
 	if len(dst) <= smallMax {

@@ -59,9 +59,11 @@ func reduce[T Element](g *Group, dst, src []T, op Op, root int) task {
 func reduction[T Element](g *Group, k kind, dst, src []T, op Op) task {
 	with := reducer{typeOf[T](), op}
 	c := call{kind: k, typ: with.typ, op: op.id, length: len(src), hostOrder: g.mesh.hostOrder || with.orderless()}
-	return task{call: c, bad: with.check(), dst: bytesOf(dst), src: bytesOf(src), reducer: with,
-		algorithm: func(r *run) { r.reduce(r.dst, r.src) }}
+	return task{call: c, bad: with.check(), dst: bytesOf(dst), src: bytesOf(src), reducer: with, algorithm: reduceTask}
 }
+
+// reduceTask is no closure, since one in a generic function is allocated for each call.
+func reduceTask(r *run) { r.reduce(r.dst, r.src) }
 
 // reduce runs whichever of the three reductions was called, with r.reducer.
 func (r *run) reduce(dst, src []byte) {

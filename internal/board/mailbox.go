@@ -50,7 +50,10 @@ func (m *Mailbox) next() (h *header, body []byte, full uint32) {
 func (m *Mailbox) Post(message []byte) (mustWake bool) {
 	h, body, full := m.next()
 	m.count++
-	h.length = uint32(copy(body, message))
+	// The taker keeps pulling the header's line away, so that is written last, all at once.
+	head := min(len(message), lineSize-headerSize)
+	rest := copy(body[head:], message[head:])
+	h.length = uint32(copy(body, message[:head]) + rest)
 	was := h.state.Swap(full)
 	if was&napping != 0 {
 		futex(&h.state, futexWake, 1, nil)
@@ -59,6 +62,8 @@ func (m *Mailbox) Post(message []byte) (mustWake bool) {
 }
 
 const (
+	// loadsPerLook puts the first look at the clock after most messages have come.
+	loadsPerLook = 4096
 	// spinTime is about what it costs to fall asleep and be woken.
 	spinTime = 50 * time.Microsecond
 	// napTime covers a time slice of the kernel's, which the poster may be waiting out.
@@ -75,7 +80,7 @@ func (m *Mailbox) Await(alone bool) (arrived bool) {
 	h, _, full := m.next()
 	var start time.Time
 	for {
-		for range 512 {
+		for range loadsPerLook {
 			if h.state.Load() == full {
 				return true
 			}
