@@ -15,7 +15,9 @@ const (
 	// boardMax is the most ranks on a board, past which its slices would be too thin.
 	boardMax = 256
 	// An area has two sets, used by turns, of one slice for each rank.
-	sliceMin, sliceMax = 4 << 10, 64 << 10
+	// Thicker slices fall out of the cache. Thinner ones take more steps, and among
+	// busy goroutines each step may have to wait for a core.
+	sliceMin, sliceMax = 4 << 10, 256 << 10
 	areaTarget         = 1 << 20
 )
 

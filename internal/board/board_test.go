@@ -35,7 +35,7 @@ func TestNoMessageOrWakeUpIsLost(t *testing.T) {
 		parks := 0
 		for n := range uint32(300) {
 			if side == 0 && n%10 == 0 {
-				time.Sleep(time.Duration(n) * napTime / 100)
+				time.Sleep(time.Duration(n) * napTime / 200)
 			}
 			if own.Mailbox(1 - side).Post(binary.LittleEndian.AppendUint32(nil, n)) {
 				bells[1-side] <- struct{}{}

@@ -66,8 +66,9 @@ const (
 	loadsPerLook = 4096
 	// spinTime is about what it costs to fall asleep and be woken.
 	spinTime = 50 * time.Microsecond
-	// napTime covers a time slice of the kernel's, which the poster may be waiting out.
-	napTime = 5 * time.Millisecond
+	// napTime covers a few of Go's time slices, which the poster may be waiting out.
+	// Were it shorter, two busy processes would each answer after the other had parked.
+	napTime = 40 * time.Millisecond
 )
 
 // Await waits a short while for the next message. If it returns false the caller
