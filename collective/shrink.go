@@ -184,7 +184,7 @@ func (g *Group) askForSuccession(ctx context.Context, rank int) (answer, error) 
 		case isLocal(err):
 			return answer{}, err
 		case err != nil, reply.Succession != nil && slices.ContainsFunc(reply.Succession.Survivors, func(r int) bool { return r < 0 || r >= g.Size() }):
-			return answer{Verdict: verdictGone}, nil
+			return answer{Verdict: verdictGone}, nil //nolint:nilerr // not reaching it is the answer
 		default:
 			return reply, nil
 		}
