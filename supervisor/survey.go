@@ -90,6 +90,9 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	}()
 	m.found = found
 	reason := m.chooseProtocol(o.Settings.Protocol, &found.NICs[0].Traits)
+	if caveat := found.NICs[0].TaggedCaveat(); caveat != "" && m.settings.Protocol == config.ProtocolSendRecv {
+		m.log.Warn(caveat)
+	}
 	if err := m.probe(noDriver); err != nil {
 		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
 	}

@@ -5,6 +5,9 @@ import "C"
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
+	"time"
 	"unsafe"
 )
 
@@ -17,6 +20,8 @@ const (
 	// efaOnePacket is the longest message that fits one of the NIC's packets
 	// beside any of the efa fabric's headers.
 	efaOnePacket = 8800
+	// efaReadVariable names the length from which a message is read by its receiver, and not streamed.
+	efaReadVariable = "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE"
 	// efaUnasked is the longest message that the efa fabric sends without waiting
 	// for its receiver.
 	efaUnasked = 64 << 10
@@ -32,6 +37,15 @@ func (n *NIC) isEFA() bool { return n.provider.core() == "efa" }
 
 // efaBefore reports whether this is the efa fabric of a release before v.
 func (n *NIC) efaBefore(v version) bool { return n.Provider == "efa" && n.api() < v }
+
+// TaggedCaveat says why aborting a tagged transfer on this NIC may crash, or nothing if it cannot.
+func (n *NIC) TaggedCaveat() string {
+	size, err := strconv.Atoi(getenv(efaReadVariable))
+	if !n.efaBefore(v2_5) || n.api() >= v1_18 && err == nil && size <= efaOnePacket+1 {
+		return ""
+	}
+	return fmt.Sprintf("an abort may crash this release of libfabric under sendrecv; use libfabric 2.5 or newer, or 1.18 or newer with %s unset", efaReadVariable)
+}
 
 // EndpointGone reports whether an operation failed because the far NIC answered
 // that the endpoint does not exist. A cut link or a frozen process never gives
@@ -143,9 +157,14 @@ func probeEFA(nics []*NIC) (err error) {
 			e.correctEFA(&nic.Traits)
 		}
 	}
-	for _, nic := range nics {
-		if err = nic.withEndpoint(correct); err == nil {
-			break
+	// Giving up on a NIC that is only busy would put this rank on another fabric than its peers.
+	const tries, pause = 3, 50 * time.Millisecond
+	for try := range tries {
+		time.Sleep(time.Duration(try) * pause)
+		for _, nic := range nics {
+			if err = nic.withEndpoint(correct); err == nil {
+				return nil
+			}
 		}
 	}
 	return err

@@ -92,7 +92,7 @@ func defaults(setting string, api version, kernel string, loaded func(driver str
 	// crash after a stream has failed or its endpoint has closed, so none may begin.
 	allowed := candidates(setting)
 	efa := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "efa" })
-	want(efa && api >= v1_18 && api < v2_5, "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE", strconv.Itoa(efaOnePacket+1))
+	want(efa && api >= v1_18 && api < v2_5, efaReadVariable, strconv.Itoa(efaOnePacket+1))
 
 	// By default a tcp domain fills 17 MB with room for unexpected messages. weft sends none.
 	tcp := slices.ContainsFunc(allowed, func(p provider) bool { return p.name == "tcp" })

@@ -110,6 +110,7 @@ func TestNCCLKeepsTheProtocolsThatAreSafe(t *testing.T) {
 	}{
 		{"p5.48xlarge", Delivery{"efa-direct", rdma, true, true}, ""},
 		{"p5.48xlarge", Delivery{"efa-direct", rdma, true, false}, "simple"},
+		{"p5.48xlarge", Delivery{"efa-direct", rdma, false, true}, "simple"},
 		{"p5en.48xlarge", Delivery{"efa-direct", rdma, true, false}, ""},
 		{"p5en.48xlarge", Delivery{"efa", rdma, true, false}, ""},
 		{"p5en.48xlarge", Delivery{"efa", sendRecv, true, false}, "simple"},

@@ -39,10 +39,10 @@ func (h *Host) Order(d Delivery) (Order, string) {
 	provider, _, _ := strings.Cut(d.Provider, ";")
 	writes := d.Protocol == config.ProtocolRDMA
 	switch {
-	case d.Promised:
-		return Whole128, "the provider keeps each 128 bytes whole"
 	case !d.GPUDirect:
 		return Unordered, tornWrites
+	case d.Promised:
+		return Whole128, "the provider keeps each 128 bytes whole"
 	case writes && provider == "verbs":
 		return Whole128, "NCCL's own InfiniBand transport relies on the same writes"
 	case writes && strings.HasPrefix(provider, "efa") && h.platform.orderedWrites:

@@ -86,6 +86,7 @@ func (d *dataEndpoint) handle(completions []fabric.Completion, err error) {
 		}
 		switch {
 		case op < 0: // a write that failed here is one that its sender will miss
+			r.noteStray(c)
 		case d.receives.has(op):
 			d.receives.spent = append(d.receives.spent, c.Op)
 		case c.Err != 0:

@@ -92,6 +92,7 @@ func (f *frameEndpoint) handle(completions []fabric.Completion, err error) {
 	for i := range completions {
 		switch c, op := &completions[i], int(completions[i].Op); {
 		case op < 0:
+			r.noteStray(c)
 		case f.receives.has(op):
 			length := c.Len
 			if c.Err != 0 || length > f.slotSize {

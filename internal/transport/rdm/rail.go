@@ -3,6 +3,7 @@ package rdm
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/internal/fabric"
@@ -63,6 +64,13 @@ func (r *rail) Address() string {
 	return string(r.data.ep.Name())
 }
 
+// noteStray logs an error that belongs to no operation, such as a failed handshake on efa.
+func (r *rail) noteStray(c *fabric.Completion) {
+	if c.Err != 0 {
+		r.transport.Events.Log(slog.LevelInfo, fmt.Sprintf("%s reports: %v (provider's code %d)", r.nic.Name, c.Err, c.Detail))
+	}
+}
+
 // replacement closes a data endpoint and opens the next. That can wait for the NIC,
 // and pins memory again, so where the provider allows it is done off the turn.
 type replacement struct {
@@ -102,7 +110,9 @@ func (going *replacement) run(r *rail) {
 			going.steps <- replacementStep{err: actors.Recovered(value)}
 		}
 	}()
+	var former string
 	if going.old != nil {
+		former = string(going.old.ep.Name())
 		if err := going.old.undo.Unwind(); err != nil {
 			going.steps <- replacementStep{err: err}
 			return
@@ -111,6 +121,12 @@ func (going *replacement) run(r *rail) {
 	going.steps <- replacementStep{}
 	r.transport.Wake()
 	opened, err := openData(r)
+	// cxi's addresses come round again, and the old one would receive what was still on its way.
+	if err == nil && string(opened.ep.Name()) == former {
+		if err = opened.undo.Unwind(); err == nil {
+			opened, err = openData(r)
+		}
+	}
 	going.steps <- replacementStep{opened, err}
 }
 

@@ -217,6 +217,7 @@ void transmit(struct endpoint *ep, struct peer *peer, struct operation *op);
 void flush_peers(struct endpoint *ep);
 
 // receive.c
+bool is_acknowledged(const struct header *h);
 void packet_arrived(void *endpoint, const void *packet);
 void receive_posted(struct endpoint *ep, struct operation *receive);
 

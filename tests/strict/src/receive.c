@@ -31,6 +31,16 @@ static bool matches(const struct operation *receive, const struct operation *arr
 	return (receive->header.kind == TAGGED) == (arrival->header.kind == TAGGED) && receive->header.tag == arrival->header.tag;
 }
 
+// Pieces end at delivery on every profile but the cramped one.
+bool is_acknowledged(const struct header *h) {
+	return h->connection ? h->kind == WRITE : (h->kind == WRITE || h->kind == TAGGED) && (is_efa() || is_cxi());
+}
+
+static void acknowledge(struct endpoint *ep, const struct header *h) {
+	struct header reply = {.kind = READ_REPLY, .id = h->id, .connection = h->connection ^ (h->connection != 0)};
+	transmit(ep, peer_at(ep, h->from), new_arrival(&reply, 0));
+}
+
 static void report_write(struct endpoint *ep, struct operation *op, const struct header *write) {
 	op->completion.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
 	op->completion.data = write->data;
@@ -44,8 +54,7 @@ static void acknowledge_write(struct endpoint *ep, struct operation *op, const s
 	op->completion.data = h->data;
 	op->completion.len = h->size;
 	complete(ep, op, 0);
-	struct header reply = {.kind = READ_REPLY, .id = h->id, .connection = h->connection ^ 1};
-	transmit(ep, peer_at(ep, h->from), new_arrival(&reply, 0));
+	acknowledge(ep, h);
 }
 
 // deliver completes a receive or a read with what has arrived for it.
@@ -88,7 +97,10 @@ static void match(struct endpoint *ep, struct operation *arrival) {
 			return;
 		}
 	}
-	TAILQ_INSERT_TAIL(&ep->unexpected, arrival, queue);
+	if (reply)
+		retire(arrival);
+	else
+		TAILQ_INSERT_TAIL(&ep->unexpected, arrival, queue);
 }
 
 void packet_arrived(void *endpoint, const void *packet) {
@@ -122,6 +134,8 @@ void packet_arrived(void *endpoint, const void *packet) {
 		return;
 
 	TAILQ_REMOVE(&ep->partial, op, queue);
+	if (op->moved == h->size && !h->connection && is_acknowledged(h))
+		acknowledge(ep, h);
 	if (op->moved != h->size)
 		retire(op); // the link broke, and lost a chunk
 	else if (h->kind == WRITE && !(ep->mode & FI_RX_CQ_DATA))

@@ -47,13 +47,13 @@ static struct operation *pick(struct endpoint *ep, struct peer *peer) {
 	return op;
 }
 
-// As on most providers, a completion says that the buffer is free, not that the data arrived.
+// Unless a reply is awaited, a completion says that the buffer is free, not that the data arrived.
 static void finish(struct endpoint *ep, struct peer *peer, struct operation *op, int error) {
 	TAILQ_REMOVE(&peer->outgoing, op, queue);
 	peer->queued--;
 	if (!op->slots)
 		retire(op);
-	else if ((op->header.kind == READ || (op->header.kind == WRITE && op->header.connection)) && !error)
+	else if ((op->header.kind == READ || is_acknowledged(&op->header)) && !error)
 		TAILQ_INSERT_TAIL(&ep->reads, op, queue);
 	else
 		complete(ep, op, error);
