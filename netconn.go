@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	// streamTag is the tag of a stream's messages.
+	// streamTag is the tag of a stream's messages. An empty one marks its end.
 	streamTag = 0
 	// streamChunk is the most bytes in one of them.
 	streamChunk = 256 << 10
 	// readAhead is how many wait for Read, beside the one that is arriving.
 	readAhead = 2
-	// linger is how long Close waits for bytes that a Write has counted and the peer not taken.
+	// linger is how long Close waits for bytes that a Write has counted and the peer
+	// not taken, and for the end's mark.
 	linger = time.Second
 )
 
@@ -28,7 +29,9 @@ var chunks = sync.Pool{New: func() any { return new(chunk) }}
 // NetConn makes a stream of bytes of a connection, whose other end must do the
 // same. It takes over tag 0, and closing it closes conn. As on a socket, a
 // deadline that passes does the stream no harm, and Read gives [io.EOF] once the
-// peer has closed and all that it wrote has been read.
+// peer has closed and all that it wrote has been read. Close waits up to a second
+// for a peer that is not reading. If it has to give up, or interrupts a Write, the
+// peer's Read ends with [io.ErrUnexpectedEOF] instead.
 func NetConn(conn *Conn) net.Conn {
 	s := &stream{conn: conn, arrived: make(chan []byte, readAhead), closed: make(chan struct{})}
 	s.readBy.passed, s.writeBy.passed = make(chan struct{}), make(chan struct{})
@@ -61,7 +64,14 @@ func (s *stream) receive() {
 	for {
 		buf := chunks.Get().(*chunk)
 		n, err := s.conn.Recv(context.Background(), streamTag, buf[:])
+		switch {
+		case errors.Is(err, ErrPeerClosed):
+			err = io.ErrUnexpectedEOF
+		case err == nil && n == 0:
+			err = io.EOF
+		}
 		if s.readErr = err; err != nil {
+			chunks.Put(buf)
 			return
 		}
 		select {
@@ -94,7 +104,7 @@ func (s *stream) Read(p []byte) (int, error) {
 			err = net.ErrClosed
 		}
 	}
-	if errors.Is(err, ErrPeerClosed) {
+	if err == io.EOF { //nolint:errorlint // only the mark is an end, and no failure that wraps one
 		return 0, io.EOF
 	} else if err != nil {
 		return 0, s.failure("read", err)
@@ -117,7 +127,7 @@ func (s *stream) Write(p []byte) (written int, err error) {
 			written += n
 		}
 		if errors.Is(err, net.ErrClosed) {
-			s.sending = nil // Close need not wait for what was not counted
+			s.sending, s.writeErr = nil, err // Close need not wait for what was not counted
 		}
 	}
 	if err != nil {
@@ -188,18 +198,29 @@ func (s *stream) Close() error {
 		close(s.closed)
 		s.writing.Lock()
 		defer s.writing.Unlock()
-		if s.sending != nil {
-			select {
-			case <-s.sending:
-			case <-time.After(linger):
-			}
-		}
+		s.markEnd()
 		err = s.conn.Close()
 		s.background.Wait()
 		s.readBy.set(time.Time{})
 		s.writeBy.set(time.Time{})
 	})
 	return err
+}
+
+// markEnd tells the peer that it has the whole stream, if it has. It needs s.writing.
+func (s *stream) markEnd() {
+	ctx, cancel := context.WithTimeout(context.Background(), linger)
+	defer cancel()
+	if s.sending != nil {
+		select {
+		case s.writeErr = <-s.sending:
+		case <-ctx.Done():
+			return
+		}
+	}
+	if s.writeErr == nil {
+		_ = s.conn.Send(ctx, streamTag, nil) // a peer that misses it reports the stream as cut short
+	}
 }
 
 func (s *stream) LocalAddr() net.Addr  { return s.conn.local }

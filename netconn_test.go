@@ -55,6 +55,28 @@ func TestWritesThatTimeOutLoseAndRepeatNothing(t *testing.T) {
 	}
 }
 
+func TestAStreamCutShortDoesNotEndCleanly(t *testing.T) {
+	t.Parallel() // it mostly waits, for Close to give up
+	r := newRig(t)
+	client, server := r.streams()
+	r.must(client.SetWriteDeadline(time.Now().Add(time.Second)))
+	n, err := client.Write(randomBytes(4 << 20))
+	r.is(err, os.ErrDeadlineExceeded)
+	r.must(client.Close())
+	got, err := io.ReadAll(server)
+	if len(got) != n {
+		r.is(err, io.ErrUnexpectedEOF)
+	}
+
+	// So does one whose connection is closed from under it.
+	a, b := r.connect()
+	server = weft.NetConn(b)
+	defer server.Close()
+	r.must(a.Close())
+	_, err = io.ReadAll(server)
+	r.is(err, io.ErrUnexpectedEOF)
+}
+
 func TestWhatWasWrittenOutlivesTheWriter(t *testing.T) {
 	onEachProvider(t, func(r rig) {
 		client, server := r.streams()
