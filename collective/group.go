@@ -26,7 +26,8 @@ type Group struct {
 	members []*rendezvous.Member
 	rank    int
 	shape   shape
-	split   bool // it comes from Split, perhaps by way of Shrink or Grow
+	split   bool // it comes from Split, perhaps by way of Shrink
+	onTrial int  // how many of the last ranks are newcomers that have yet to pass a barrier
 
 	// alive ends when the group fails or is closed, with that as its cause.
 	alive  context.Context

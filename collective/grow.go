@@ -16,7 +16,10 @@ import (
 // A death fails Grow as it does any collective until the ranks know that somebody
 // waits. From then on the dead are left out, as by [Group.Shrink], so the new
 // group is not always larger. When there is one, g must still be closed, and cannot
-// be shrunk or grown again.
+// be shrunk or grown again. If all ranks answer but the fabric cannot connect them,
+// the old ones go on without the newcomers, whose Join fails.
+//
+// Newcomers wait for the whole job, so a group from [Group.Split] always returns itself.
 func (g *Group) Grow(ctx context.Context) (*Group, error) {
 	waiting := false
 	err := g.do(ctx, task{call: call{kind: kindGrow}, algorithm: func(r *run) { waiting = r.anyRank(len(g.newcomers()) > 0) }})
@@ -42,10 +45,10 @@ func (g *Group) takeNewcomers() {
 	}
 }
 
-// watch returns what rank 0 knows of who waits, and nil on other ranks. A group
-// from Split starts to watch only when it is first asked to grow.
+// watch returns what rank 0 knows of who waits, and nil on other ranks and in
+// a group from Split.
 func (g *Group) watch() *rendezvous.Watch {
-	if g.rank != 0 || g.mesh.desk == nil {
+	if g.rank != 0 || g.split || g.mesh.desk == nil {
 		return nil
 	}
 	g.mu.Lock()

@@ -95,16 +95,12 @@ func TestAJobOfOneGrows(t *testing.T) {
 }
 
 func TestNewcomerThatIsNotAdmittedSaysSo(t *testing.T) {
-	t.Parallel() // it mostly waits
 	s := site{t: t, address: jobtest.Address(t)}
 	world := s.meet(2)
 	ctx, giveUp := context.WithCancel(t.Context())
 	failed := make(chan error)
 	go func() { _, err := s.join(ctx, 1, 2); failed <- err }()
 	eventually(t, "it waits", func() bool { return world[0].Newcomers() == 1 })
-	if _, err := s.join(t.Context(), 1, 2, collective.WithJob("theirs")); err == nil || !strings.Contains(err.Error(), "is of another job") {
-		t.Errorf("a rank of another job got %v", err)
-	}
 	giveUp()
 	if err := <-failed; !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), "no Grow of the running job") {
 		t.Errorf("got %v", err)
@@ -170,15 +166,52 @@ func TestQuorum(t *testing.T) {
 	_ = world[0].Close()
 	world = world[1:].succeed(t, (*collective.Group).Shrink)
 	_ = world[2].Close()
-	world[:2].each(t, func(ctx context.Context, g *collective.Group) error {
+	world[:2].wantNoQuorum(t)
+	if _, err := s.join(t.Context(), 0, 2, collective.WithQuorum(-1)); !errors.Is(err, collective.ErrInvalid) {
+		t.Errorf("a negative quorum gave %v", err)
+	}
+}
+
+func (j job) wantNoQuorum(t *testing.T) {
+	t.Helper()
+	j.each(t, func(ctx context.Context, g *collective.Group) error {
 		if next, err := g.Shrink(ctx); next != nil || err == nil || !strings.Contains(err.Error(), "no quorum") {
-			return fmt.Errorf("two ranks got %v and %w", next, err)
+			return fmt.Errorf("it got %v and %w", next, err)
 		}
 		return nil
 	})
-	for _, n := range []int{-1, 3} {
-		if _, err := s.join(t.Context(), 0, 2, collective.WithQuorum(n)); !errors.Is(err, collective.ErrInvalid) {
-			t.Errorf("a quorum of %d in 2 ranks gave %v", n, err)
-		}
+}
+
+func TestAJobBelowItsQuorumGrowsButDoesNotShrink(t *testing.T) {
+	s := site{t: t, address: jobtest.Address(t)}
+	world := s.meet(2, collective.WithQuorum(4)).grow(t, []int{0, 1, 2}, s.arrive(2, 3))
+	_ = world[2].Close()
+	world[:2].wantNoQuorum(t)
+}
+
+func TestANewcomerThatCannotConnectIsTurnedAway(t *testing.T) {
+	s := site{t: t, address: jobtest.Address(t)}
+	world, failed := s.meet(3), make(chan error, 1)
+	go func() { _, err := s.join(t.Context(), 3, 4, collective.WithDevice(99)); failed <- err }()
+	eventually(t, "it waits", func() bool { return world[0].Newcomers() == 1 })
+	world = world.succeed(t, (*collective.Group).Grow)
+	world.each(t, func(ctx context.Context, g *collective.Group) error { return count(ctx, g, 3) })
+	if err := <-failed; err == nil || !strings.Contains(err.Error(), "could not connect to its newcomers") {
+		t.Errorf("the newcomer got %v", err)
 	}
+	world.grow(t, []int{0, 1, 2, 3}, s.arrive(3, 4))
+}
+
+func TestAGroupFromSplitTakesNoNewcomers(t *testing.T) {
+	s := site{t: t, address: jobtest.Address(t)}
+	world, newcomer := s.meet(3), s.arrive(3, 4)
+	eventually(t, "it waits", func() bool { return world[0].Newcomers() == 1 })
+	part := world.first(t, 2)
+	for range 10 {
+		if same := part.succeed(t, (*collective.Group).Grow); !slices.Equal(same, part) {
+			t.Fatal("a part of the job took its newcomer")
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	world.grow(t, []int{0, 1, 2, 3}, newcomer)
 }

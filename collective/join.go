@@ -53,8 +53,9 @@ func WithDevice(index int) Option {
 
 // WithQuorum makes [Group.Shrink] and [Group.Grow] fail where fewer than n of a
 // group's ranks are left. If n is more than half of the most ranks that the job
-// ever has, only one side of a split network goes on. It does not bind a group
-// that [Group.Split] made smaller than n.
+// ever has, only one side of a split network goes on. A job may start with fewer
+// than n, and grow while it loses none. The quorum does not bind a group that
+// [Group.Split] made smaller than n.
 func WithQuorum(n int) Option {
 	return func(o *options) { o.quorum = n }
 }
@@ -103,8 +104,8 @@ var process = rand.Text()
 var errNoVeteran = errors.New("no member of the running job is left in the group")
 
 func (o options) join(ctx context.Context, rt *weft.Runtime, place launcher.Place) (*Group, error) {
-	if o.quorum < 0 || o.quorum > max(place.Size, 1) {
-		return nil, invalid("the quorum is %d, but must be from 0 to the number of ranks", o.quorum)
+	if o.quorum < 0 {
+		return nil, invalid("the quorum is %d, but must not be negative", o.quorum)
 	}
 	// A member that calls Join again has the same ID, and so is not taken for a newcomer.
 	self := rendezvous.Self(digest(fmt.Sprintf("%s %p %d", process, rt, place.Rank)), place.Rank)
@@ -128,11 +129,13 @@ func (o options) join(ctx context.Context, rt *weft.Runtime, place launcher.Plac
 		}
 		rank := slices.IndexFunc(table.Members, func(m rendezvous.Member) bool { return m.ID == self.ID })
 		g := newMesh(rt, desk, o).start(table, listener, rank)
-		if g.takeNewcomers(); table.Newcomers == 0 {
-			return g, nil
+		if g.takeNewcomers(); table.Newcomers > 0 {
+			g, err = g.conveneAsNewcomer(ctx, table.Newcomers)
+		}
+		if err == nil {
+			desk.NoteJoined()
 		}
 		// If deaths undo the admission, this process waits for the next.
-		g, err = g.conveneAsNewcomer(ctx, table.Newcomers)
 		if !errors.Is(err, errNoVeteran) && !errors.Is(err, errLeftOut) && !errors.Is(err, errNoQuorum) {
 			return g, err
 		}
@@ -142,6 +145,7 @@ func (o options) join(ctx context.Context, rt *weft.Runtime, place launcher.Plac
 // conveneAsNewcomer refuses a group of newcomers alone, which would be a second job.
 func (g *Group) conveneAsNewcomer(ctx context.Context, newcomers int) (*Group, error) {
 	veterans := idsOf(g.members[:g.Size()-newcomers])
+	g.onTrial = newcomers
 	next, err := g.convene(ctx, fruitlessTries)
 	if err == nil && !veterans[next.members[0].ID] {
 		_ = next.Close()

@@ -25,6 +25,8 @@ import (
 type succession struct {
 	Survivors []int
 	Newcomers []rendezvous.Member `json:",omitempty"`
+	// TurnedAway says that every rank answered, and the newcomers on trial are left out.
+	TurnedAway bool `json:",omitempty"`
 }
 
 // recovery is this rank's part in settling one. It outlives the group, so that a
@@ -38,8 +40,9 @@ type recovery struct {
 }
 
 var (
-	errLeftOut  = errors.New("the other ranks have given this one up for lost")
-	errNoQuorum = errors.New("there is no quorum")
+	errLeftOut    = errors.New("the other ranks have given this one up for lost")
+	errNoQuorum   = errors.New("there is no quorum")
+	errTurnedAway = errors.New("the running job could not connect to its newcomers, and goes on without them")
 )
 
 // Shrink returns a new group of the ranks that are alive and call it, in their
@@ -74,13 +77,20 @@ func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
 func (g *Group) convene(ctx context.Context, tries int) (*Group, error) {
 	err := g.Barrier(ctx)
 	if err == nil {
+		g.onTrial = 0
 		return g, nil
 	}
 	defer g.Close()
-	if lost, ok := errors.AsType[*RankError](err); ok && lost.Rank != g.rank && tries > 0 {
-		return g.shrink(ctx, tries)
+	// A newcomer that cannot connect blames the rank that it wanted, which must not give up for that.
+	lost, ok := errors.AsType[*RankError](err)
+	if !ok || tries == 0 || lost.Rank == g.rank && (g.onTrial == 0 || isLocal(err)) {
+		return nil, err
 	}
-	return nil, err
+	next, err := g.shrink(ctx, tries)
+	if errors.Is(err, errTurnedAway) {
+		err = fmt.Errorf("%w: %w", errTurnedAway, lost)
+	}
+	return next, err
 }
 
 func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
@@ -105,7 +115,7 @@ func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
 
 	outcome, mayAdmit, err := g.settleSuccession(ctx, state)
 	if err = cmp.Or(ctx.Err(), err); err == nil {
-		err = g.accept(outcome.Survivors)
+		err = g.accept(outcome)
 	}
 	if err != nil {
 		m.update(func() { state.abandoned = true })
@@ -116,19 +126,27 @@ func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
 	}
 	m.update(func() { state.outcome = outcome })
 	next := m.form(id, append(g.membersAt(outcome.Survivors), pointersTo(outcome.Newcomers)...), slices.Index(outcome.Survivors, g.rank))
+	veterans, _ := slices.BinarySearch(outcome.Survivors, g.Size()-g.onTrial)
+	next.split, next.onTrial = g.split, next.Size()-veterans
 	if !g.split {
 		next.takeNewcomers()
 	}
-	next.split = g.split
 	return next, nil
 }
 
 // accept checks that this rank may go on with the survivors.
-func (g *Group) accept(survivors []int) error {
-	switch quorum := g.mesh.quorum; {
-	case !slices.Contains(survivors, g.rank):
+func (g *Group) accept(outcome *succession) error {
+	survivors, quorum := outcome.Survivors, g.mesh.quorum
+	switch stays := slices.Contains(survivors, g.rank); {
+	case !stays && outcome.TurnedAway:
+		return errTurnedAway
+	case !stays:
 		return errLeftOut
-	case len(survivors) < quorum && g.Size() >= quorum:
+	case len(survivors) == g.Size(), outcome.TurnedAway:
+		// All have answered, so there is no other side, and a job below its quorum may grow.
+	case g.split && g.Size() < quorum:
+		// The quorum was not meant for so small a part of the job.
+	case len(survivors) < quorum:
 		return fmt.Errorf("%w: only %d of the group's %d ranks are left, and WithQuorum asks for %d", errNoQuorum, len(survivors), g.Size(), quorum)
 	}
 	return nil
@@ -168,6 +186,10 @@ func (g *Group) settleSuccession(ctx context.Context, state *recovery) (_ *succe
 		case reply.Verdict == verdictYes:
 			outcome.Survivors, mayAdmit = append(outcome.Survivors, rank), mayAdmit && reply.Growing
 		}
+	}
+	// No death explains why the newcomers' first barrier failed, so it would fail again.
+	if veterans := g.Size() - g.onTrial; g.onTrial > 0 && veterans > 0 && len(outcome.Survivors) == g.Size() {
+		outcome.Survivors, outcome.TurnedAway = outcome.Survivors[:veterans], true
 	}
 	return outcome, mayAdmit, nil
 }

@@ -41,6 +41,10 @@ var joined sync.Map
 
 func (d *Desk) jobAt() [2]string { return [2]string{d.place.Job, d.listed[0]} }
 
+// NoteJoined records that this process has become a member, and so may call a new
+// meeting of the running job. An admission that may yet be undone does not count.
+func (d *Desk) NoteJoined() { joined.Store(d.jobAt(), nil) }
+
 // NewDesk checks a place, and opens nothing. A launcher, which attends the job but
 // is no member of it, gives no self.
 func NewDesk(place launcher.Place, self Member) (*Desk, error) {
@@ -87,7 +91,6 @@ func (d *Desk) Close() {
 // of the rendezvous's addresses, the desk holds the door there or stands by to, until Close.
 func (d *Desk) Keep() {
 	d.running.Store(true)
-	joined.Store(d.jobAt(), nil)
 	d.startKeeper(func() {
 		d.mu.Lock()
 		addresses := d.metAt

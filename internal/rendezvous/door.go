@@ -3,10 +3,8 @@ package rendezvous
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -122,22 +120,9 @@ func (d *door) serveWatcher(w *caller) {
 	}
 }
 
-// strangerGrace is how long a rank of another job may wait at a running job's
-// door for its own rank 0, which would show that the two mean to share the address.
-const strangerGrace = 5 * time.Second
-
 func (d *door) serveGuest(g *caller) {
 	d.update(func() { d.arrive(g) })
-	_ = g.conn.SetReadDeadline(time.Now().Add(strangerGrace))
-	if _, err := g.conn.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
-		d.update(func() {
-			if m := d.meetings[g.occasion()]; g.Job != d.Job && !d.running(g.Job) && m != nil && m.convener() == nil {
-				d.dismiss(g, notice{Error: strangeness(g, occasion{job: d.Job})})
-			}
-		})
-		_ = g.conn.SetReadDeadline(time.Time{})
-		_, _ = g.conn.Read(make([]byte, 1))
-	}
+	_, _ = g.conn.Read(make([]byte, 1))
 	d.update(func() {
 		// The place of one that died waiting is free for it to be restarted.
 		if m := d.meetings[g.occasion()]; m != nil && m.convener() == g {
@@ -267,6 +252,10 @@ func (d *door) report() (guests int) {
 	defer d.mu.Unlock()
 	for _, m := range d.meetings {
 		now := progress{m.missing(), m.stranger, m.convener() != nil, d.running(m.job)}
+		// Two jobs may mean to share an address, so this is only a hint for a wait that fails.
+		if m.job != d.Job && !now.Convened && !now.Running {
+			now.Stranger = record.Text(fmt.Sprintf("; the rendezvous is of another job, %q and not %q", d.Job, m.job))
+		}
 		for _, g := range m.all() {
 			if guests++; g.told != now {
 				g.told = now

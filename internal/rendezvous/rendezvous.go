@@ -63,7 +63,7 @@ type notice struct {
 
 type progress struct {
 	Missing  record.Text `json:",omitempty"`
-	Stranger record.Text `json:",omitempty"` // the latest rank of another job, as a hint
+	Stranger record.Text `json:",omitempty"` // a hint that names another job, or its latest rank
 	Convened bool        `json:",omitempty"` // rank 0 holds the meeting here
 	Running  bool        `json:",omitempty"`
 }

@@ -141,3 +141,49 @@ func TestBadPlaces(t *testing.T) {
 	_ = wantError(t, job{"", "localhost:0", 2}.start(t.Context(), 1), "is not host:port")
 	_ = wantError(t, job{"", "localhost:1", 2}.start(t.Context(), 2), "there is no rank 2 of 2")
 }
+
+// run keeps a running job's door open until the test ends.
+func (j job) run(t *testing.T) *Desk {
+	t.Helper()
+	d, err := NewDesk(launcher.Place{Size: j.size, Job: j.name, Rendezvous: j.address}, Self("member", 0))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(d.Close)
+	d.Keep()
+	for ctx := within(t, time.Minute); ctx.Err() == nil; time.Sleep(firstRetry) {
+		if l, err := d.call(ctx, j.address, patience); err == nil {
+			_ = l.Close()
+			break
+		}
+	}
+	return d
+}
+
+func TestOnlyAMemberCallsANewMeeting(t *testing.T) {
+	t.Parallel() // it mostly waits
+	j := newJob(t, 2)
+	d, ctx := j.run(t), within(t, 2*time.Second)
+	for _, done := range []<-chan outcome{j.start(ctx, 0), j.start(ctx, 1)} {
+		_ = wantError(t, done, "no Grow of the running job")
+	}
+	d.NoteJoined()
+	j.size, ctx = 3, within(t, time.Minute)
+	wantMet(t, j.start(ctx, 0), j.start(ctx, 1), j.start(ctx, 2))
+}
+
+func TestAnotherJobWaitsAtARunningJobsDoor(t *testing.T) {
+	t.Parallel() // it mostly waits
+	j, ctx := newJob(t, 2), within(t, time.Minute)
+	j.run(t)
+	theirs := job{"theirs", j.address, 2}
+	one := theirs.start(ctx, 1)
+	_ = wantError(t, job{"typo", j.address, 2}.start(within(t, 6*time.Second), 1),
+		`rank 0 never came; the rendezvous is of another job, "ours" and not "typo"`)
+	wantMet(t, theirs.start(ctx, 0), one)
+}
+
+func TestAJobsNameIsTakenAsItWasMeant(t *testing.T) {
+	j, ctx := newJob(t, 2), within(t, time.Minute)
+	wantMet(t, j.start(ctx, 0), job{"\ufeff\"ours\" # a remark\r", j.address, 2}.start(ctx, 1))
+}
