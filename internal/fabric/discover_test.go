@@ -57,7 +57,7 @@ func offers(list string) []offer {
 
 func TestChoiceOfInterfaces(t *testing.T) {
 	const host = "eth10=fd00::a eth10=10.0.0.10 eth2=10.0.0.2 eth2=10.0.1.2 ib0=10.1.0.1 docker0=172.17.0.1 lo=::1 lo=127.0.0.1"
-	const helpers = "docker_gwbridge=172.18.0.1 virbr0=192.168.122.1 br-0123456789ab=172.19.0.1 cni0=10.244.0.1 veth1f=fe80::9 "
+	const helpers = "docker_gwbridge=172.18.0.1 virbr0=192.168.122.1 br-0123456789ab=172.19.0.1 cni-podman0=10.88.0.1 flannel.1=fe80::8 veth1f=fe80::9 "
 	const sixOnly = "eth0=fe80::1 eth0=fd00::1 lo=127.0.0.1"
 	for name, c := range map[string]struct {
 		host    string
@@ -72,6 +72,9 @@ func TestChoiceOfInterfaces(t *testing.T) {
 		"the root's subnet":       {host: "eth0=10.0.0.1! eth1=10.0.1.1 eth1=10.0.2.1?", want: "eth1=10.0.2.1"},
 		"loopback alone":          {host: helpers + "lo=127.0.0.1", query: Query{Exclude: []string{"lo"}}, want: "lo=127.0.0.1"},
 		"helpers":                 {host: helpers + "usb0=169.254.3.1 eth0=169.254.0.9 eth0=10.0.0.1 br-ex=10.0.1.1", want: "br-ex=10.0.1.1 eth0=10.0.0.1"},
+		"an overlay alone":        {host: helpers + "tailscale0=100.64.0.1 eth0=fe80::1 lo=127.0.0.1", want: "tailscale0=100.64.0.1"},
+		"an overlay not excluded": {host: helpers + "weave=10.32.0.1 eth0=fe80::1", query: Query{Interfaces: "^lo"}, want: "weave=10.32.0.1"},
+		"a NIC before overlays":   {host: "cni0=10.244.0.1 cbr0=10.245.0.1 " + sixOnly, want: "eth0=fd00::1"},
 		"a helper that leads out": {host: "virbr0=10.0.0.1! lo=127.0.0.1", want: "virbr0=10.0.0.1"},
 		"helpers not excluded":    {host: helpers + sixOnly, query: Query{Interfaces: "^docker0,lo"}, want: "eth0=fd00::1"},
 		"a named helper":          {host: helpers + sixOnly, query: Query{Interfaces: "virbr"}, want: "virbr0=192.168.122.1"},

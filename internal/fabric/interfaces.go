@@ -71,7 +71,7 @@ func (q Query) chooseInterfaces(offers []offer, iface variable) ([]offer, error)
 		offers = keep(offers, func(o offer) bool { return o.ip.IsLoopback() || !slices.Contains(q.Exclude, o.name) })
 		offers = best(offers, offer.standing)
 		for i, o := range offers {
-			if lost := eachOnce(best(all, offer.standing))[0]; o.standing() > ordinary && lost.standing() <= ordinary && !slices.Contains(q.Exclude, lost.name) {
+			if lost := eachOnce(best(all, offer.standing))[0]; o.standing() > max(lost.standing(), ordinary) && lost.standing() <= overlay && !slices.Contains(q.Exclude, lost.name) {
 				offers[i].caveat = fmt.Sprintf("%s may reach no other host, but %s lacks %s", o.name, lost.name, q.wantedAddress())
 			}
 		}

@@ -73,10 +73,14 @@ func (o offer) unready() bool {
 	return o.flags&unix.IFA_F_DADFAILED != 0 || o.flags&(unix.IFA_F_TENTATIVE|unix.IFA_F_OPTIMISTIC) == unix.IFA_F_TENTATIVE
 }
 
-// helperName matches what containers, hypervisors, overlays and management
-// controllers add to a host. NCCL knows the first two.
-var helperName = regexp.MustCompile(`^(docker|virbr|br-[0-9a-f]{12}$|podman|cni|cbr|lxc|lxdbr|incusbr|vmnet|vboxnet|` +
-	`kube-|nodelocaldns|flannel|cali|vxlan\.calico|tunl|cilium_|weave|dummy|tailscale|idrac|bmc_)`)
+// helperName matches what containers, hypervisors and management
+// controllers add to a host, and what ends there. NCCL knows the first two.
+var helperName = regexp.MustCompile(`^(docker|virbr|br-[0-9a-f]{12}$|podman|lxc|lxdbr|incusbr|vmnet|vboxnet|` +
+	`kube-|nodelocaldns|cali|dummy|idrac|bmc_|cni-podman)`)
+
+// overlayName matches the interfaces of networks that are laid over another one.
+// They reach other hosts, but more slowly than the NIC beneath them.
+var overlayName = regexp.MustCompile(`^(cni|cbr|flannel|vxlan\.calico|tunl|cilium_|weave|tailscale)`)
 
 // A standing says how likely an address is to reach the job's other hosts, best
 // first. The first three are NCCL's order. NCCL counts link-local addresses and
@@ -87,6 +91,7 @@ const (
 	infiniBand standing = iota
 	nearRoot
 	ordinary
+	overlay
 	linkLocal
 	loopback
 	helper
@@ -95,6 +100,11 @@ const (
 func (o offer) standing() standing {
 	switch {
 	case helperName.MatchString(o.name) && !o.leadsOut && !o.nearRoot:
+		return helper
+	case overlayName.MatchString(o.name) && !o.leadsOut && !o.nearRoot:
+		if o.ip.IsGlobalUnicast() {
+			return overlay
+		}
 		return helper
 	case o.ip.Is6() && o.ip.IsLinkLocalUnicast() && strings.HasPrefix(o.name, "veth"):
 		return helper // the host's end of a container's link
