@@ -1,11 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -18,8 +20,8 @@ type ncclFiles struct{ read, warnings []string }
 // goes before the user's file, and that before the host's.
 var loadNCCLFiles = sync.OnceValue(func() (files ncclFiles) {
 	named := os.Getenv("NCCL_CONF_FILE")
-	for _, file := range []string{cmp.Or(named, filepath.Join(os.Getenv("HOME"), ".nccl.conf")), "/etc/nccl.conf"} {
-		if err := loadNCCLFile(file); err == nil {
+	for _, file := range ncclFilePaths(named) {
+		if err := files.load(file); err == nil {
 			files.read = append(files.read, file)
 		} else if file == named || !errors.Is(err, fs.ErrNotExist) {
 			files.warnings = append(files.warnings, "NCCL would pass over a file of settings: "+err.Error())
@@ -28,7 +30,19 @@ var loadNCCLFiles = sync.OnceValue(func() (files ncclFiles) {
 	return files
 })
 
-func loadNCCLFile(file string) error {
+// ncclFilePaths takes the user's home from the password database, since NCCL ignores HOME.
+func ncclFilePaths(named string) []string {
+	const ofHost = "/etc/nccl.conf"
+	if named != "" {
+		return []string{named, ofHost}
+	}
+	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil && account.HomeDir != "" {
+		return []string{filepath.Join(account.HomeDir, ".nccl.conf"), ofHost}
+	}
+	return []string{ofHost}
+}
+
+func (files *ncclFiles) load(file string) error {
 	text, err := os.ReadFile(file)
 	if err != nil {
 		return err
@@ -36,11 +50,22 @@ func loadNCCLFile(file string) error {
 	if strings.ContainsRune(string(text), 0) {
 		return errors.New(file + " is UTF-16, or not text; save it as UTF-8")
 	}
+	var spoilt []string
 	for line := range strings.Lines(string(text)) {
-		name, value, assigns := strings.Cut(strings.TrimRight(line, "\r\n"), "=")
+		name, value, assigns := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
 		if _, set := os.LookupEnv(name); assigns && !set && !strings.HasPrefix(name, "#") {
+			// NCCL keeps a carriage return as part of the value. Only weft's own settings forgive it.
+			if strings.HasPrefix(name, "WEFT_") {
+				value = strings.TrimRight(value, "\r")
+			} else if strings.HasSuffix(value, "\r") {
+				spoilt = append(spoilt, name)
+			}
 			_ = os.Setenv(name, value) // NCCL passes over a bad name too
 		}
+	}
+	if spoilt != nil {
+		files.warnings = append(files.warnings, fmt.Sprintf("%s has Windows line ends, which NCCL takes as part of the value of %.200s: convert it with dos2unix",
+			file, strings.Join(spoilt, ", ")))
 	}
 	return nil
 }

@@ -2,7 +2,10 @@ package main
 
 import (
 	"os"
+	"os/user"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -30,4 +33,25 @@ func TestUnusableNCCLConfIsNamed(t *testing.T) {
 // libfabric reads these itself, and would find no provider or interface of such a name.
 func TestPastedValuesReachLibfabricClean(t *testing.T) {
 	command(t, []string{`FI_PROVIDER="tcp"`, "FI_TCP_IFACE='lo'\r", "FI_NET_IFACE=lo\u00a0"}, "devices --json", 0, `"name":"lo"`)
+}
+
+func TestWindowsLineEndsSpoilOnlyWhatNCCLReads(t *testing.T) {
+	t.Setenv("NCCL_NET_PLUGIN", "") // for its restoration
+	must(0, os.Unsetenv("NCCL_NET_PLUGIN"))
+	conf := confFile(t, "WEFT_PROTOCOL=sendrecv\r\nNCCL_NET_PLUGIN=weft\r\n")
+	command(t, []string{conf}, "doctor --json", statusFailed,
+		"part of the value of NCCL_NET_PLUGIN: convert it with dos2unix", "WEFT_PROTOCOL=sendrecv", `"check":"plugin","status":"failed"`, `weft\r`)
+}
+
+func TestTheUsersNCCLConfIsNotFoundByHOME(t *testing.T) {
+	want := []string{"/etc/nccl.conf"}
+	if account, err := user.Current(); err == nil {
+		want = slices.Insert(want, 0, filepath.Join(account.HomeDir, ".nccl.conf"))
+	}
+	for _, home := range []string{"", t.TempDir()} {
+		t.Setenv("HOME", home)
+		if got := ncclFilePaths(""); !slices.Equal(got, want) {
+			t.Errorf("with HOME=%q the files are %s, want %s", home, strings.Join(got, " "), want)
+		}
+	}
 }
