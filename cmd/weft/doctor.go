@@ -46,7 +46,7 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that weft can run here and that NCCL would use it",
-		Long: `Check the settings, libfabric and its providers, the NICs, the process's limits,
+		Long: `Check the settings, the launcher, libfabric and its providers, the NICs, limits,
 GPU support, and whether NCCL would find the plugin and the tuner. Then move
 checked data between two processes on each device. Run it as the job runs: with
 the same launcher, container and variables.
@@ -107,6 +107,7 @@ func (d *diagnosis) count(status string) (n int) {
 // examine skips the checks that would only repeat an earlier failure.
 func (d *diagnosis) examine(ctx context.Context) {
 	settings := d.checkSettings()
+	d.checkLauncher()
 	d.checkLimits()
 	d.checkMounts()
 	host := topology.Detect("/sys")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
+	"github.com/weft/weft/internal/launcher"
 	"github.com/weft/weft/internal/topology"
 	"github.com/weft/weft/supervisor"
 )
@@ -47,6 +48,16 @@ func (d *diagnosis) checkSettings() config.Settings {
 	}
 	d.passf(check, "%s", strings.Join(set, " "))
 	return settings
+}
+
+// checkLauncher only warns, since the plugin takes its ranks from NCCL.
+func (d *diagnosis) checkLauncher() {
+	const check = "launcher"
+	if place, err := launcher.Detect(os.Getenv); err == nil {
+		d.passf(check, "this is rank %d of %d", place.Rank, place.Size)
+	} else if !errors.Is(err, launcher.ErrNone) {
+		d.add(finding{check, checkWarning, "a Go program could not join its job: " + err.Error(), "set or correct that variable; NCCL's plugin does not need it"})
+	}
 }
 
 func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings) (usable bool) {

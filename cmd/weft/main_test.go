@@ -130,6 +130,7 @@ func TestDoctor(t *testing.T) {
 		{"WEFT_PROGRESS=sideways", "", statusFailed, "settings:failed"},
 		{"FI_PROVIDER=pigeon", "", statusFailed, "provider:failed"},
 		{"FI_PROVIDER=shm", "", 0, "devices:warning"},
+		{"PALS_RANKID=1", "", 0, "launcher:warning"},
 		{"WEFT_RAILS=absent0", "", statusFailed, "devices:failed"},
 	} {
 		output := command(t, []string{"NCCL_NET_PLUGIN=none", "NCCL_CONF_FILE=/dev/null", c.env}, "doctor --json "+c.flags, c.status)
