@@ -103,8 +103,9 @@ func (d *Domain) OpenAV() (*AV, error) {
 	}
 	attr := C.struct_fi_av_attr{_type: C.FI_AV_TABLE}
 	var fid *C.struct_fid_av
+	attempt := d.nic.opening()
 	if err := check("fi_av_open", C.fi_av_open(d.fid, &attr, &fid, nil)); err != nil {
-		return nil, d.nic.failed("open address vector", err)
+		return nil, attempt.failed("open address vector", err)
 	}
 	a := &AV{nic: d.nic, fid: fid, nameSize: int(d.nic.info.src_addrlen)}
 	if d.nic.isEFA() {

@@ -36,13 +36,13 @@ type CQ struct {
 // OpenCQ opens a queue with room for size completions. Not every provider
 // guards against overrun, so size must cover all that can be in flight.
 func (d *Domain) OpenCQ(size int) (*CQ, error) {
-	c := &CQ{domain: d, fd: -1}
+	c, attempt := &CQ{domain: d, fd: -1}, d.nic.opening()
 	err := d.entry.usable()
 	if err == nil {
 		err = c.open(size)
 	}
 	if err != nil {
-		return nil, d.nic.failed("open completion queue", d.nic.explainPinning(err))
+		return nil, attempt.failed("open completion queue", d.nic.explainPinning(err))
 	}
 	c.entry.enter(KindCQ, d.nic.Name, &d.entry)
 	return c, nil

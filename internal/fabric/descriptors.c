@@ -18,11 +18,15 @@
 #include <unistd.h>
 
 static int latest_errno;
+static unsigned calls_made;
+
+unsigned weft_descriptor_calls(void) { return __atomic_load_n(&calls_made, __ATOMIC_ACQUIRE); }
 
 int weft_latest_errno(void) { return __atomic_load_n(&latest_errno, __ATOMIC_RELAXED); }
 
 static int noted(int fd) {
 	__atomic_store_n(&latest_errno, fd < 0 ? errno : 0, __ATOMIC_RELAXED);
+	__atomic_add_fetch(&calls_made, 1, __ATOMIC_RELEASE);
 	return fd;
 }
 

@@ -37,11 +37,20 @@ func latestShortage() error {
 	return nil
 }
 
-// withShortage adds to the error of an open the lack of descriptors that lies
-// behind it, which providers often turn into EIO.
-func withShortage(err error) error {
-	if lack := latestShortage(); lack != nil && !errors.Is(err, lack) {
-		return fmt.Errorf("%w: %w", err, lack)
+// An opening is one attempt to open something on a NIC. It ignores shortages from
+// before its start. It does not clear them, because Starved still needs them.
+type opening struct {
+	nic   *NIC
+	calls C.uint
+}
+
+func (n *NIC) opening() opening { return opening{n, C.weft_descriptor_calls()} }
+
+// failed adds to the cause the lack of descriptors that lies behind it, which
+// providers often turn into EIO.
+func (o opening) failed(operation string, cause error) error {
+	if lack := latestShortage(); lack != nil && C.weft_descriptor_calls() != o.calls && !errors.Is(cause, lack) {
+		cause = fmt.Errorf("%w: %w", cause, lack)
 	}
-	return err
+	return o.nic.failed(operation, cause)
 }

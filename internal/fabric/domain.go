@@ -21,8 +21,9 @@ func (n *NIC) Open() (*Fabric, error) {
 		return nil, n.failed("open fabric", errors.New("its discovery is closed"))
 	}
 	var fid *C.struct_fid_fabric
+	attempt := n.opening()
 	if err := check("fi_fabric", C.fi_fabric(n.info.fabric_attr, &fid, nil)); err != nil {
-		return nil, n.failed("open fabric", err)
+		return nil, attempt.failed("open fabric", err)
 	}
 	f := &Fabric{nic: n, fid: fid}
 	f.entry.enter(KindFabric, n.Name)
@@ -48,11 +49,12 @@ func (f *Fabric) OpenDomain() (*Domain, error) {
 		return nil, f.nic.failed("open domain", err)
 	}
 	var fid *C.struct_fid_domain
+	attempt := f.nic.opening()
 	if err := check("fi_domain", C.fi_domain(f.fid, f.nic.info, &fid, nil)); err != nil {
 		if f.nic.Provider == "cxi" && getenv("SLINGSHOT_VNIS") == "" {
 			err = fmt.Errorf("%w: this job has no Slingshot VNI; launch it with one (srun --network=single_node_vni,job_vni) or enable the default CXI service", err)
 		}
-		return nil, f.nic.failed("open domain", err)
+		return nil, attempt.failed("open domain", err)
 	}
 	d := &Domain{nic: f.nic, fabric: f, fid: fid}
 	d.entry.enter(KindDomain, f.nic.Name, &f.entry)
@@ -67,5 +69,5 @@ func (d *Domain) Close() error {
 func closeFID(fid *C.struct_fid) error { return check("fi_close", C.fi_close(fid)) }
 
 func (n *NIC) failed(operation string, cause error) error {
-	return fmt.Errorf("%s on %s (%s): %w", operation, n.Name, n.Provider, withShortage(cause))
+	return fmt.Errorf("%s on %s (%s): %w", operation, n.Name, n.Provider, cause)
 }

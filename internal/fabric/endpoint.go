@@ -56,13 +56,13 @@ type Endpoint struct {
 // alone, and no other after it.
 func (d *Domain) OpenEndpoint(av *AV, cq *CQ, o EndpointOptions) (*Endpoint, error) {
 	for try := 1; ; try++ {
-		e := &Endpoint{nic: d.nic, cq: cq}
+		e, attempt := &Endpoint{nic: d.nic, cq: cq}, d.nic.opening()
 		err := e.open(d, av, o)
 		if err == nil {
 			return e, nil
 		}
 		if closeErr := e.Close(); closeErr != nil || !d.nic.choosesPID(o) || !pidInUse(err) || try == pidTries {
-			return nil, d.nic.failed("open endpoint", errors.Join(err, closeErr))
+			return nil, attempt.failed("open endpoint", errors.Join(err, closeErr))
 		}
 	}
 }

@@ -39,8 +39,9 @@ type listener struct {
 // OpenHub starts to listen. The CQ serves the hub's connections alone.
 func (d *Domain) OpenHub(cq *CQ, o HubOptions) (*Hub, error) {
 	h := &Hub{domain: d, receives: &Endpoint{nic: d.nic, cq: cq}, conns: make(map[C.uintptr_t]*Conn), options: o}
+	attempt := d.nic.opening()
 	if err := h.open(cq); err != nil {
-		return nil, d.nic.failed("listen", errors.Join(d.nic.explainPinning(err), h.Close()))
+		return nil, attempt.failed("listen", errors.Join(d.nic.explainPinning(err), h.Close()))
 	}
 	return h, nil
 }

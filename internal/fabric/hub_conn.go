@@ -34,16 +34,16 @@ func (h *Hub) Prepare(name []byte, o ConnOptions) (*Conn, error) {
 	if err := h.CheckName(name); err != nil {
 		return nil, err
 	}
-	c := &Conn{hub: h, peer: name}
+	c, attempt := &Conn{hub: h, peer: name}, h.domain.nic.opening()
 	info := C.fi_dupinfo(h.domain.nic.info)
 	if info == nil {
-		return nil, c.failed(check("fi_dupinfo", -C.FI_ENOMEM))
+		return nil, c.failed(attempt, check("fi_dupinfo", -C.FI_ENOMEM))
 	}
 	defer C.fi_freeinfo(info)
 	C.free(info.dest_addr)
 	info.dest_addr, info.dest_addrlen = C.CBytes(name), C.size_t(len(name))
 	if err := c.create(info, o); err != nil {
-		return nil, c.failed(err)
+		return nil, c.failed(attempt, err)
 	}
 	return c, nil
 }
@@ -51,6 +51,7 @@ func (h *Hub) Prepare(name []byte, o ConnOptions) (*Conn, error) {
 // Dial sends up to 55 bytes to the peer's hub as a Request. A Connected or a
 // Broken event may follow, or nothing. After an error the connection still needs its Close.
 func (c *Conn) Dial(data []byte) error {
+	attempt := c.hub.domain.nic.opening()
 	err := c.enable()
 	if err == nil {
 		var padded [maxName / 8]uint64 // aligned, and as long as any provider reads
@@ -61,14 +62,14 @@ func (c *Conn) Dial(data []byte) error {
 		}
 	}
 	if err != nil {
-		return c.failed(err)
+		return c.failed(attempt, err)
 	}
 	return nil
 }
 
-func (c *Conn) failed(cause error) error {
+func (c *Conn) failed(attempt opening, cause error) error {
 	nic := c.hub.domain.nic
-	return nic.failed("dial "+nic.FormatAddress(c.peer), nic.explainPinning(cause))
+	return attempt.failed("dial "+nic.FormatAddress(c.peer), nic.explainPinning(cause))
 }
 
 func (c *Conn) create(info *C.struct_fi_info, o ConnOptions) error {
@@ -124,7 +125,7 @@ func (r *Request) ComesFrom(name []byte) bool {
 // Accept answers the request. A Connected or a Broken event may follow, or nothing.
 func (r *Request) Accept(o ConnOptions) (*Conn, error) {
 	defer C.fi_freeinfo(r.info)
-	c := &Conn{hub: r.hub}
+	c, attempt := &Conn{hub: r.hub}, r.hub.domain.nic.opening()
 	err := c.create(r.info, o)
 	if err == nil {
 		err = c.enable()
@@ -135,7 +136,7 @@ func (r *Request) Accept(o ConnOptions) (*Conn, error) {
 	if err != nil {
 		err = errors.Join(r.hub.domain.nic.explainPinning(err), c.Close())
 		r.reject()
-		return nil, r.hub.domain.nic.failed("accept a connection", err)
+		return nil, attempt.failed("accept a connection", err)
 	}
 	c.joined = true
 	return c, nil

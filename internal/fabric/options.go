@@ -91,8 +91,9 @@ func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
 	defer release(cq)
 	e := &Endpoint{nic: n, cq: cq}
 	defer release(e)
+	attempt := n.opening()
 	if err := e.create(d, av, EndpointOptions{}); err != nil {
-		return n.failed("probe an endpoint", err)
+		return attempt.failed("probe an endpoint", err)
 	}
 	use(e)
 	return nil
