@@ -55,3 +55,7 @@ func TestTheUsersNCCLConfIsNotFoundByHOME(t *testing.T) {
 		}
 	}
 }
+
+func TestACommentMayBeginWithADigit(t *testing.T) {
+	command(t, []string{confFile(t, "WEFT_PEER_TIMEOUT=31 #31 s\nWEFT_JOB=run #3\n")}, "env --json", 0, `"value":"31s"`, `"value":"run #3"`)
+}

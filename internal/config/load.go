@@ -31,7 +31,7 @@ func Load() (s Settings, warnings []string, err error) {
 func load(env map[string]string) (s Settings, warnings []string, err error) {
 	s = Default()
 	for _, row := range table {
-		text := plain.Value(env[row.name])
+		text := valueOf(env, row.name)
 		if text == "" {
 			continue
 		}
@@ -49,6 +49,13 @@ func load(env map[string]string) (s Settings, warnings []string, err error) {
 		s = next
 	}
 	return s, append(warnings, unknownNames(env)...), err
+}
+
+func valueOf(env map[string]string, name string) string {
+	if name == "WEFT_JOB" {
+		return plain.Label(env[name])
+	}
+	return plain.Value(env[name])
 }
 
 // Where a value came from.
@@ -80,7 +87,7 @@ func describe(s Settings, env map[string]string) []Entry {
 	entries := make([]Entry, len(table))
 	for i, row := range table {
 		value, origin := row.show(&s), OriginDefault
-		text, scratch := plain.Value(env[row.name]), defaults
+		text, scratch := valueOf(env, row.name), defaults
 		switch {
 		case value != row.show(&loaded):
 			origin = OriginPlatform

@@ -84,7 +84,7 @@ func Detect(raw Env) (Place, error) {
 	env := Env(func(name string) string { return plain.Value(raw(name)) })
 	for _, l := range launchers {
 		if env(l.rank) != "" && (l.rank != slurmRank || !env.inBatchScript()) {
-			return l.place(env)
+			return l.place(env, plain.Label(raw(JobVariable)))
 		}
 	}
 	for _, sign := range signs {
@@ -105,7 +105,7 @@ func (env Env) inBatchScript() bool {
 	return env("ENVIRONMENT") == "BATCH" && env("SLURM_STEP_ID") == ""
 }
 
-func (l launcher) place(env Env) (p Place, err error) {
+func (l launcher) place(env Env, job string) (p Place, err error) {
 	sizeNames := l.size
 	if !slices.Contains(sizeNames, SizeVariable) {
 		sizeNames = append(slices.Clone(sizeNames), SizeVariable)
@@ -120,7 +120,7 @@ func (l launcher) place(env Env) (p Place, err error) {
 	if p.Rank, err = strconv.Atoi(env(l.rank)); err != nil || p.Rank < 0 || p.Rank >= p.Size {
 		return p, fmt.Errorf("%s=%q is not a rank from 0 to %d", l.rank, env(l.rank), p.Size-1)
 	}
-	if p.Job = env(JobVariable); p.Job == "" {
+	if p.Job = job; p.Job == "" {
 		for _, name := range l.job {
 			p.Job += "." + env(name)
 		}

@@ -116,3 +116,10 @@ func TestNoLauncher(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheJobKeepsANumberAfterAHash(t *testing.T) {
+	env := map[string]string{RankVariable: "0", SizeVariable: "2 #2 hosts", JobVariable: "run #3"}
+	if p, err := Detect(func(name string) string { return env[name] }); err != nil || p.Size != 2 || p.Job != "run #3" {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}

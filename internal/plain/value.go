@@ -6,8 +6,11 @@ import (
 	"unicode"
 )
 
-// comment matches a remark after a value. "run #3" is a name, and has none.
-var comment = regexp.MustCompile(`\s#(\D.*)?$`)
+// These match a remark after a value, and after a label.
+var (
+	comment      = regexp.MustCompile(`\s#.*$`)
+	labelComment = regexp.MustCompile(`\s#(\D.*)?$`)
+)
 
 // quotes are the plain ones, and those that editors and web pages put in their place.
 const quotes = "\"'`“”„‘’"
@@ -15,7 +18,12 @@ const quotes = "\"'`“”„‘’"
 // Value returns the value of a setting as its author meant it. A shell would have removed
 // quotes and comments, but nccl.conf, Docker's --env-file and YAML pass them
 // on, and text from a web page or from Windows brings invisible characters.
-func Value(text string) string {
+func Value(text string) string { return clean(text, comment) }
+
+// Label is Value for the name of a job, where "run #3" has no comment.
+func Label(text string) string { return clean(text, labelComment) }
+
+func clean(text string, remark *regexp.Regexp) string {
 	isPath := strings.Contains(text, "/")
 	text = strings.Map(func(r rune) rune {
 		switch {
@@ -31,7 +39,7 @@ func Value(text string) string {
 		}
 		return r
 	}, text)
-	text = strings.TrimSpace(comment.ReplaceAllString(text, ""))
+	text = strings.TrimSpace(remark.ReplaceAllString(strings.TrimRight(text, "\r\n"), ""))
 	if inner := strings.TrimLeft(text, quotes); inner != text && strings.TrimRight(text, quotes) != text {
 		return strings.TrimSpace(strings.TrimRight(inner, quotes))
 	}

@@ -11,7 +11,7 @@ func TestValue(t *testing.T) {
 		`""`:                        "",
 		"–1":                        "-1",
 		"ｅｔｈ０，ｅｔｈ１":                 "eth0,eth1",
-		"run #3":                    "run #3",
+		"30 #30 s\r\n":              "30",
 		"/data/a–b":                 "/data/a–b",
 		"a#b":                       "a#b",
 		"'tis":                      "'tis",
@@ -19,5 +19,11 @@ func TestValue(t *testing.T) {
 		if got := Value(typed); got != want {
 			t.Errorf("%q became %q, want %q", typed, got, want)
 		}
+	}
+}
+
+func TestLabel(t *testing.T) {
+	if got := Label(`"run #3" # the third`); got != "run #3" {
+		t.Errorf("got %q", got)
 	}
 }

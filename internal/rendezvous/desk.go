@@ -59,7 +59,7 @@ func NewDesk(place launcher.Place, self Member) (*Desk, error) {
 		return nil, fmt.Errorf("the rendezvous %q is not host:port, or several with commas between them", place.Rendezvous)
 	}
 	// The name is compared with what guests send, which is escaped on arrival.
-	place.Job = plain.Text(plain.Value(place.Job))
+	place.Job = plain.Text(plain.Label(place.Job))
 	d := &Desk{place: place, self: self, listed: listed}
 	if d.derived() {
 		host, _, _ := net.SplitHostPort(listed[0])
