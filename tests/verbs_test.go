@@ -144,7 +144,8 @@ func explainUnusableNICs(t *testing.T) {
 			expectIn(t, string(output), text)
 		}
 	}
-	expectCure("4096", "RDMA NIC rxe0 cannot be used", "the locked-memory limit is 4096 bytes", "ulimit -l unlimited")
+	// Soft-RoCE pins no memory for its queues, so libfabric offers it and the first registration fails.
+	expectCure("4096", "of host memory on rxe0 (verbs)", "the locked-memory limit is 4096 bytes", "ulimit -l unlimited")
 
 	vm.IP("address flush dev roce0\naddress flush dev roce1")
 	defer vm.IP("address add 198.18.0.10/24 dev roce0\naddress add 198.18.0.11/24 dev roce1\nlink set roce0 up")
