@@ -121,7 +121,7 @@ test-efa: test-packages
 test-verbs: test-packages
 	@scripts/need-packages verbs
 	scripts/softroce --download
-	scripts/with-libfabrics $(GO) test -count=1 -timeout 15m -v -run '^TestVerbs$$' ./tests -verbs
+	SOFTROCE_TIMEOUT=1200 scripts/with-libfabrics $(GO) test -count=1 -timeout 25m -v -run '^TestVerbs$$' ./tests -verbs
 
 .PHONY: test-verbs-suite test-verbs-aborts test-verbs-failover test-verbs-nccl
 test-verbs-suite: VERBS_TEST = WholeSuite
