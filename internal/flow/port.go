@@ -46,14 +46,14 @@ func newPort(p transport.Port, rail int, owner *session) *port {
 func (p *port) open() bool     { return p.state <= emptying }
 func (p *port) changing() bool { return p.state == emptying || p.state == closing }
 
-// PortFailed has every port on a rail replaced that a piece may be using.
+// PortFailed has every port on a rail replaced.
 func (h *Hub) PortFailed(rail int) {
 	if shared := h.rails[rail].port; shared != nil {
 		h.replace(shared)
 		return
 	}
-	for _, p := range h.node.Active() {
-		if s := sessionOf(p); s.exposed > 0 && rail < len(s.lanes) {
+	for _, p := range h.node.Peers() {
+		if s := sessionOf(p); !p.Gone() && rail < len(s.lanes) {
 			s.breakRail(rail)
 		}
 	}

@@ -203,7 +203,7 @@ func (w *world) finish() {
 // residue describes what a host still holds, or returns "" if that is nothing.
 func (h *host) residue() string {
 	hub := h.hub
-	held := map[string]int{"peers": hub.node.Peers(), "links": h.links, "requests": hub.requests, "awaiting frames": hub.awaitsFrames,
+	held := map[string]int{"peers": len(hub.node.Peers()), "links": h.links, "requests": hub.requests, "awaiting frames": hub.awaitsFrames,
 		"exposed": hub.exposed, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len()}
 	if h.traits.eagerMax >= 0 && !h.traits.device {
 		held["credit"] = creditPool - hub.creditLeft

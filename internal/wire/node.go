@@ -11,7 +11,10 @@
 package wire
 
 import (
+	"cmp"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/queue"
@@ -209,8 +212,10 @@ func (n *Node) Settled() bool {
 	return true
 }
 
-// Peers returns how many peers the node knows.
-func (n *Node) Peers() int { return len(n.peers) }
+// Peers returns the peers that the node knows, in an order that a simulation can repeat.
+func (n *Node) Peers() []*Peer {
+	return slices.SortedFunc(maps.Values(n.peers), func(a, b *Peer) int { return cmp.Compare(a.incarnation, b.incarnation) })
+}
 
 // Report logs an error the first time that it fails anything. An orderly end
 // is no warning: the face that hands it to a caller says so if it matters.

@@ -12,7 +12,7 @@ var whole = flag.Bool("whole", false, "run every case on every EFA platform, and
 func Whole() bool { return *whole }
 
 // InSlice tells whether to run a case of a matrix: all with -whole, and otherwise one in so many. Number
-// a case by the sum of its row and its column, and each row and each column keeps its part.
+// a case by the sum of its row and its column, so that the slice is spread over both.
 func InSlice(number, oneIn int) bool { return *whole || number%oneIn == 0 }
 
 // An EFAPlatform is a way to run on libfabric's own EFA provider, with the fabric and the
