@@ -230,6 +230,9 @@ func oneLife(provider string, memory []byte) (err error) {
 	if err != nil {
 		return err
 	}
+	if strict.FailedCall() != "" {
+		return errSurvived
+	}
 	var n node
 	if n.fabric, err = found.NICs[0].Open(); !ok(n.fabric, err) {
 		return err
@@ -258,6 +261,8 @@ func oneLife(provider string, memory []byte) (err error) {
 	return err
 }
 
+var errSurvived = errors.New("discovery went on after a failed call")
+
 func TestPreloadedEveryFailedOpenRollsBack(t *testing.T) {
 	onStrictFabric(t)
 	memory := must(AllocPages(64))(t)
@@ -278,8 +283,8 @@ func TestPreloadedEveryFailedOpenRollsBack(t *testing.T) {
 			if call == "" {
 				return
 			}
-			fellBack := call == "fi_getinfo" // to the next provider
-			if err == nil && !fellBack || Ledger().String() != open || openDescriptors(t) != descriptors {
+			mayGoOn := call == "fi_getinfo" || nic.isEFA() // to the next provider, or to another try
+			if err == nil || errors.Is(err, errSurvived) && !mayGoOn || Ledger().String() != open || openDescriptors(t) != descriptors {
 				t.Fatalf("call %d, %s: error %v; ledger %s; %d descriptors became %d", n, call, err, Ledger(), descriptors, openDescriptors(t))
 			}
 		}

@@ -60,7 +60,7 @@ func traitsOf(config ofi.Config) transport.Traits {
 		Lengths: has.CQDataSize >= 8 || has.KnownPeersOnly, Sockets: nic.TCP(),
 		NeedsSources: has.LocalMR, NeedsTargets: has.LocalMR || !config.Tagged,
 		// Any provider takes FI_DELIVERY_COMPLETE as an endpoint's default, and not every one obeys it.
-		EndsEarly:      !has.KnownPeersOnly && nic.Provider != "cxi" && nic.Provider != "shm",
+		EndsEarly:      !has.KnownPeersOnly && nic.Provider != "cxi",
 		KeysFollowPort: has.EndpointMR,
 	}
 	if config.Tagged {
