@@ -146,6 +146,7 @@ func TestFailoverAndReturn(t *testing.T) {
 		for _, cut := range [][]way{{{0, 1, 0}}, {{1, 0, 0}}, {{0, 1, 1}}, {{0, 1, 0}, {1, 0, 0}}} {
 			w, a, b := pair(t, tr, 100, 100)
 			f := endless(w.open(a, b))
+			f.sendRate /= 5 // a minute of it is costly under the race detector
 			w.run(time.Second)
 			var restores []func()
 			for _, l := range cut {
