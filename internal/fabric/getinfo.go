@@ -94,7 +94,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 	var infos []*C.struct_fi_info
 	var offers []offer
 	for info := list; info != nil; info = info.next {
-		if p.gave(info) {
+		if p.gave(info) && !p.lacksAddress(info) {
 			offers = append(offers, offerOf(info, len(infos)))
 			infos = append(infos, info)
 		}
@@ -166,6 +166,13 @@ func (p provider) gave(info *C.struct_fi_info) bool {
 	direct := C.GoString(info.fabric_attr.name) == "efa-direct"
 	return strings.EqualFold(C.GoString(info.fabric_attr.prov_name), p.libfabricName()) &&
 		direct == (p.fabric == "efa-direct")
+}
+
+// lacksAddress reports whether an answer is a RoCE port without an IP address. verbs
+// offers it by its GID, on which the kernel lets only InfiniBand listen.
+func (p provider) lacksAddress(info *C.struct_fi_info) bool {
+	return p.name == "verbs" && !offerOf(info, 0).ip.IsValid() &&
+		info.nic != nil && info.nic.link_attr != nil && C.GoString(info.nic.link_attr.network_type) == "Ethernet"
 }
 
 func offerOf(info *C.struct_fi_info, index int) offer {
