@@ -161,17 +161,28 @@ func TestVerbsFailover(t *testing.T) {
 	}
 	vm := harness.ThisMachine(t)
 	cable := func(rank, rail int) string { return fmt.Sprintf("rank%drail%d", rank, rail) }
+	address := func(rank, rail int) string { return fmt.Sprintf("198.18.%d.%d", 1+rail, 1+rank) }
 	rails := make(map[int][]string)
 	for rail := range 2 {
 		vm.IP("link add %s type veth peer name %s", cable(0, rail), cable(1, rail))
 		defer vm.IP("link delete %s", cable(0, rail))
 		for rank := range 2 {
 			name := cable(rank, rail)
-			vm.IP("address add 198.18.%d.%d/24 dev %s\nlink set %[3]s up", 1+rail, 1+rank, name)
+			vm.IP("address add %s/24 dev %s\nlink set %[2]s up", address(rank, rail), name)
 			rdma(vm, "link", "add", "rxe_"+name, "type", "rxe", "netdev", name)
 			rails[rank] = []string{fmt.Sprintf("WEFT_RAILS=rxe_%s,rxe_%s", cable(rank, 0), cable(rank, 1))}
 		}
 	}
+	// A cut sends both ends' frames to a hardware address that nobody has. Taking an
+	// interface down will not do: once a send has found no route, Soft-RoCE in Linux 6.1
+	// makes no more connections on that device, even when the interface is back.
+	atBothEnds := func(rail int, command string) {
+		for rank := range 2 {
+			vm.IP("neighbour %s to %s dev %s", command, address(1-rank, rail), cable(rank, rail))
+		}
+	}
+	cut := func(rail int) { atBothEnds(rail, "replace lladdr 02:00:00:00:00:01") }
+	mend := func(rail int) { atBothEnds(rail, "delete") }
 	carries := func(t *testing.T, rail int) {
 		start, deadline := bytesSent(t, cable(0, rail)), time.Now().Add(3*time.Minute)
 		for ; bytesSent(t, cable(0, rail)) < start+4<<20; time.Sleep(500 * time.Millisecond) {
@@ -186,9 +197,9 @@ func TestVerbsFailover(t *testing.T) {
 			defer sender.Signal(syscall.SIGUSR1)
 			for rail := range 2 {
 				carries(t, rail)
-				vm.IP("link set %s down", cable(1, rail))
+				cut(rail)
 				carries(t, 1-rail)
-				vm.IP("link set %s up", cable(1, rail))
+				mend(rail)
 				carries(t, rail)
 			}
 		}
