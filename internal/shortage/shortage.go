@@ -58,7 +58,7 @@ func Descriptors(wanted int) error {
 		} else if err != nil {
 			return nil // a sandbox that forbids the call is no shortage
 		}
-		defer unix.Close(fd) //nolint:errcheck // nothing was written
+		defer unix.Close(fd)
 	}
 	return nil
 }

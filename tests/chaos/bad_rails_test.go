@@ -137,7 +137,12 @@ func TestMendedRailComesBackUnderLightTraffic(t *testing.T) {
 			mended := now()
 			// What TCP had queued crosses at once, so one burst proves nothing.
 			var back moment
-			await(t, "the rail carries its share", func() bool { back = now(); return burst() && burst() })
+			await(t, "the rail carries its share", func() bool {
+				if back = now(); !burst() {
+					return false
+				}
+				return burst() // twice in a row, so that it was no chance
+			})
 			return back - mended, starved(gap{mended, back}, nodes...)
 		}
 		await(t, "both rails are in use", burst)
