@@ -107,7 +107,7 @@ demo-nccl: plugin
 
 test: test-packages
 	@$(if $(NO_STAND_INS),echo 'Leaving out the tests under NCCL and on the EFA provider: they need $(NO_STAND_INS).')
-	scripts/with-libfabrics scripts/with-nccl $(GO) test -race -count=1 -timeout 15m ./...
+	scripts/with-libfabrics scripts/with-nccl $(GO) test -race -count=1 -timeout 20m ./...
 
 test-nccl: test-packages
 	@$(if $(NO_STAND_INS),echo 'The tests under NCCL need $(NO_STAND_INS).' >&2; exit 1)

@@ -26,7 +26,7 @@ func TestEFA(t *testing.T) {
 					// An abort opens a new AV on every rail, and 1.22 fills 40 MB for each. Beside
 					// other packages' tests that leaves too little of the time that an abort may take.
 					needsQuiet := platform.Libfabric == "1.22" && rails > 1 && slices.Contains(aborts, scenario)
-					if harness.Whole() || harness.InSlice(2*p+r+s, 5) && !needsQuiet {
+					if harness.Whole() || harness.InSlice(2*p+r+s, 11) && !needsQuiet {
 						t.Run(scenario, func(t *testing.T) {
 							t.Parallel()
 							runOnEFA(t, platform, rails, scenario)

@@ -48,7 +48,7 @@ func TestEFAWarnsWhereAnAbortMayCrash(t *testing.T) {
 	efa := harness.NewEFA(t, harness.EFAConfig{Model: "p4d", Libfabric: "1.22", Fabric: "efa"})
 	for size, want := range map[string]bool{"8801": false, "1048576": true} {
 		setup := efa.Setup().With(harness.Env("WEFT_PROTOCOL=sendrecv", "FI_EFA_INTER_MIN_READ_MESSAGE_SIZE="+size))
-		if said := (harness.Job{Scenario: "environment", Setup: setup}).Run(t); strings.Contains(said, "use libfabric 2.5") != want {
+		if said := (harness.Job{Scenario: "ends_by_exit", Setup: setup}).Run(t); strings.Contains(said, "use libfabric 2.5") != want {
 			t.Errorf("with reads from %s bytes, the plugin said:\n%s", size, said)
 		}
 	}

@@ -23,6 +23,9 @@ func TestChaosOnEFA(t *testing.T) {
 	})
 }
 
+// nicGivesUpAfter is the stand-in's default.
+const nicGivesUpAfter = 5 * time.Second
+
 // One of four NICs is cut, and mended: either soon, or after the NIC has given up on what it held.
 func TestEFACutNIC(t *testing.T) {
 	t.Parallel()
@@ -43,7 +46,12 @@ func TestEFACutNIC(t *testing.T) {
 			}
 			t.Run(fmt.Sprintf("%s/NIC %d %s for %v", platform, outage.nic, outage.how, outage.length), func(t *testing.T) {
 				t.Parallel()
-				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, func([]*puppet) { time.Sleep(outage.length) })
+				stall := longestStall
+				if platform.Libfabric == "1.22" {
+					// Before 2.5, fi_close waits for the sends on a cut link, until it is mended or the NIC gives up.
+					stall += min(outage.length, nicGivesUpAfter)
+				}
+				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, stall, func([]*puppet) { time.Sleep(outage.length) })
 			})
 		}
 	}

@@ -45,10 +45,10 @@ func awaitShare(t *testing.T, p *puppet, rail int) gap {
 
 // surviveCut cuts one of a busy pair's two TCP rails for as long as meanwhile takes.
 func surviveCut(t *testing.T, setup harness.Setup, how harness.Cut, rail int, meanwhile func([]*puppet)) {
-	surviveCutOn(t, harness.NewCluster(t, 2, 2), setup, how, rail, meanwhile)
+	surviveCutOn(t, harness.NewCluster(t, 2, 2), setup, how, rail, longestStall, meanwhile)
 }
 
-func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, how harness.Cut, rail int, meanwhile func([]*puppet)) {
+func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, how harness.Cut, rail int, stall time.Duration, meanwhile func([]*puppet)) {
 	nodes, links := busyPairOn(t, network, setup)
 	start := now()
 	mend := network.Cut(how, 0, rail)
@@ -63,7 +63,10 @@ func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, ho
 	if wait := awaitShare(t, nodes[0], rail); wait.length() > shareWithin+starved(wait, nodes...) {
 		t.Errorf("the rail carried its share only after %v", wait.length())
 	}
-	expectBriefStalls(t, start, links...)
+	expectFlowing(t, links...)
+	for _, l := range links {
+		l.expectNoLongStall(t, gap{start, now()}, stall)
+	}
 	for _, p := range nodes {
 		expectWarnings(t, p, 1, "no answer on rail "+network.RailName(rail))
 	}
@@ -166,7 +169,7 @@ func expectHandshake(t *testing.T, nodes []*puppet, circumstance string) {
 	l.sender.allow(messages)
 	l.receiver.allow(messages)
 	await(t, "messages arrive, "+circumstance, func() bool { return l.sender.moved()+l.receiver.moved() == 2*messages })
-	if l.expectNoLongStall(t, gap{start, l.receiver.said("moved", l.receiver.id)[messages-1].at}); t.Failed() {
+	if l.expectNoLongStall(t, gap{start, l.receiver.said("moved", l.receiver.id)[messages-1].at}, longestStall); t.Failed() {
 		t.Fatal(circumstance)
 	}
 }

@@ -139,14 +139,14 @@ func expectBriefStalls(t *testing.T, since moment, links ...link) {
 	t.Helper()
 	expectFlowing(t, links...)
 	for _, l := range links {
-		l.expectNoLongStall(t, gap{since, now()})
+		l.expectNoLongStall(t, gap{since, now()}, longestStall)
 	}
 }
 
-func (l link) expectNoLongStall(t *testing.T, period gap) {
+func (l link) expectNoLongStall(t *testing.T, period gap, limit time.Duration) {
 	t.Helper()
-	for _, g := range l.receiver.gaps(period, longestStall) {
-		if lost := starved(g, l.sender.puppet, l.receiver.puppet); g.length() >= longestStall+lost {
+	for _, g := range l.receiver.gaps(period, limit) {
+		if lost := starved(g, l.sender.puppet, l.receiver.puppet); g.length() >= limit+lost {
 			t.Errorf("%.3f %s stalled for %v, with %v spent waiting for a core", g.from.Seconds(), l, g.length(), lost)
 		}
 	}
