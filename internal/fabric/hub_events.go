@@ -30,7 +30,7 @@ type Event struct {
 
 var (
 	// ErrNobodyListens means that the far kernel has refused a dial, having no listener at that address.
-	ErrNobodyListens = errors.New("nothing listens at its address")
+	ErrNobodyListens = errors.New("a dial was turned away")
 	// ErrRejected means that a listener has called [Request.Reject].
 	ErrRejected = errors.New("the peer rejected the connection")
 	errHungUp   = errors.New("the connection has ended")
