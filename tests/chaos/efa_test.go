@@ -47,9 +47,10 @@ func TestEFACutNIC(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/NIC %d %s for %v", platform, outage.nic, outage.how, outage.length), func(t *testing.T) {
 				t.Parallel()
 				stall := longestStall
-				if platform.Libfabric == "1.22" {
-					// Before 2.5, fi_close waits for the sends on a cut link, until it is mended or the NIC gives up.
-					stall += min(outage.length, nicGivesUpAfter)
+				if platform.Libfabric == "1.22" || platform.Protocol == "sendrecv" {
+					// The efa fabric's fi_close waits for what it has sent on a cut link: before
+					// 2.5 for everything, and since then for its acknowledgements of tagged messages.
+					stall += nicGivesUpAfter
 				}
 				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, stall, func([]*puppet) { time.Sleep(outage.length) })
 			})
