@@ -163,26 +163,41 @@ func TestRendezvousOutlivesItsHostAndOnlyAQuorumGoesOn(t *testing.T) {
 	}
 }
 
-// lateContact needs new links once a file has appeared.
+// lateContact needs new links once the test lets it go on.
 func lateContact(ctx context.Context, g *collective.Group) error {
 	defer g.Close()
-	fmt.Println("joined")
-	for _, err := os.Stat(os.Getenv("SIGNAL")); err != nil; _, err = os.Stat(os.Getenv("SIGNAL")) {
+	pauseAt("joined")
+	if err := count(ctx, g, g.Size()); err != nil {
+		return err
+	}
+	// Shrink fails the group, and with it a collective that another rank has yet to finish.
+	pauseAt("counted")
+	return shrinkTo(ctx, g, g.Size())
+}
+
+// pauseAt says how far this rank has come, and waits for a file of that name.
+func pauseAt(stage string) {
+	fmt.Println(stage)
+	signal := os.Getenv("SIGNALS") + "/" + stage
+	for _, err := os.Stat(signal); err != nil; _, err = os.Stat(signal) {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return errors.Join(count(ctx, g, g.Size()), shrinkTo(ctx, g, g.Size()))
 }
 
 func TestRanksFirstConnectAfterTheCableOnWhichTheyMetIsCut(t *testing.T) {
 	t.Parallel()
-	c, signal := newCluster(t, 2, 2), t.TempDir()+"/go"
-	ranks := c.startJob([]int{0, 1}, "198.18.0.1:7000", "late", "SIGNAL="+signal, "WEFT_RAILS=eth0,eth1")
-	for _, p := range ranks {
-		p.Await("joined")
-	}
-	c.cut(1, 0)
-	if err := os.WriteFile(signal, nil, 0o600); err != nil {
-		t.Fatal(err)
+	c, signals := newCluster(t, 2, 2), t.TempDir()
+	ranks := c.startJob([]int{0, 1}, "198.18.0.1:7000", "late", "SIGNALS="+signals, "WEFT_RAILS=eth0,eth1")
+	for _, stage := range []string{"joined", "counted"} {
+		for _, p := range ranks {
+			p.Await(stage)
+		}
+		if stage == "joined" {
+			c.cut(1, 0)
+		}
+		if err := os.WriteFile(signals+"/"+stage, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
 	}
 	for _, p := range slices.Backward(ranks) {
 		p.Exits(0)
