@@ -15,12 +15,6 @@ import (
 // of each model, and the others are first opened when a domain needs them. None is ever
 // left out of the devices: NCCL expects the ranks of a host to see the same ones.
 
-const (
-	// tries is how often a NIC, or a model, gets to show that a failure was a passing one.
-	tries      = 3
-	retryPause = 50 * time.Millisecond
-)
-
 var errNotAsked = errors.New("GPU memory was not tried")
 
 // probe learns what each NIC can do. It fails if no NIC opens.
@@ -60,12 +54,12 @@ func (m *machine) probe(noDriver error) error {
 // Were it believed, this rank would choose other protocols than its neighbours.
 func (m *machine) probeModel(alike []*fabric.NIC, noDriver error) (best domain.Abilities, err error) {
 	opened := false
-	for i := range max(tries, len(alike)) {
+	for i := range max(fabric.OpenTries, len(alike)) {
 		nic := alike[i%len(alike)]
 		found, failure := domain.Probe(nic, m.settings, m.driver, noDriver)
 		if failure != nil {
 			err = failure
-			time.Sleep(retryPause)
+			time.Sleep(fabric.RetryPause)
 			continue
 		}
 		final := m.driver == nil || !nic.Traits.DeviceMemory || found.NoDeviceMemory == nil || found.NoDMABuf == nil
@@ -106,9 +100,9 @@ func (m *machine) workingRails(d Device) []*fabric.NIC {
 
 func (m *machine) tryOpening(nic *fabric.NIC) error {
 	for try := 1; ; try++ {
-		if _, err := domain.Probe(nic, m.settings, nil, errNotAsked); err == nil || try == tries {
+		if _, err := domain.Probe(nic, m.settings, nil, errNotAsked); err == nil || try == fabric.OpenTries {
 			return err
 		}
-		time.Sleep(retryPause)
+		time.Sleep(fabric.RetryPause)
 	}
 }

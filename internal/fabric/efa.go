@@ -158,9 +158,8 @@ func probeEFA(nics []*NIC) (err error) {
 		}
 	}
 	// Giving up on a NIC that is only busy would put this rank on another fabric than its peers.
-	const tries, pause = 3, 50 * time.Millisecond
-	for try := range tries {
-		time.Sleep(time.Duration(try) * pause)
+	for try := range OpenTries {
+		time.Sleep(time.Duration(try) * RetryPause)
 		for _, nic := range nics {
 			if err = nic.withEndpoint(correct); err == nil {
 				return nil

@@ -7,6 +7,14 @@ import (
 	"math"
 	"math/bits"
 	"net/netip"
+	"time"
+)
+
+const (
+	// OpenTries is how often a NIC gets to show that a failure to open was a passing one.
+	OpenTries = 3
+	// RetryPause is the least time between those tries.
+	RetryPause = 50 * time.Millisecond
 )
 
 // NIC describes one network interface under one provider. It holds nothing

@@ -30,6 +30,11 @@ func (c *Conn) Abort(kind wire.Kind, cause string) {
 	}
 }
 
+// abortOver aborts the connection because something that this end tried has failed.
+func (c *Conn) abortOver(attempt string, err error) {
+	c.abort(&wire.Error{Kind: wire.Fabric, Peer: c.session.peer.Name(), Cause: attempt, Err: err})
+}
+
 func (c *Conn) abort(err *wire.Error) {
 	if c.err != nil {
 		return

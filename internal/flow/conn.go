@@ -1,7 +1,6 @@
 package flow
 
 import (
-	"iter"
 	"time"
 
 	"github.com/weft/weft/internal/wire"
@@ -73,9 +72,6 @@ func (c *Conn) Err() *wire.Error { return c.err }
 
 // Release gives up the connection's ID.
 func (c *Conn) Release() { c.hub.conns.remove(c.id) }
-
-// Conns yields the connections that have an ID.
-func (h *Hub) Conns() iter.Seq[*Conn] { return h.conns.all() }
 
 func (c *Conn) changed() {
 	if c.Changed != nil {

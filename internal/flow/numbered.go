@@ -1,10 +1,6 @@
 package flow
 
-import (
-	"iter"
-
-	"github.com/weft/weft/internal/queue"
-)
+import "github.com/weft/weft/internal/queue"
 
 // numbered gives connections and regions the numbers by which requests name
 // them. A number holds a place and a serial, so a stale one finds nothing.
@@ -45,15 +41,5 @@ func (n *numbered[T]) get(id uint32) *T {
 func (n *numbered[T]) remove(id uint32) {
 	if n.get(id) != nil {
 		n.table.Take(id >> serialBits)
-	}
-}
-
-func (n *numbered[T]) all() iter.Seq[*T] {
-	return func(yield func(*T) bool) {
-		for place := range n.table.Limit() {
-			if item := n.table.Get(place).item; item != nil && !yield(item) {
-				return
-			}
-		}
 	}
 }

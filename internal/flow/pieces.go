@@ -155,7 +155,7 @@ func (s *session) post(rail int, p *piece) bool {
 	if m != nil {
 		key, err := m.key(rail, h.traits.NeedsSources)
 		if err != nil {
-			m.conn.abort(&wire.Error{Kind: wire.Fabric, Peer: s.peer.Name(), Cause: "post a transfer", Err: err})
+			m.conn.abortOver("post a transfer", err)
 			return false
 		}
 		posting.Data, posting.Length, posting.Desc = unsafe.Add(m.data, p.offset), p.length, key.Desc

@@ -95,7 +95,7 @@ func (c *Conn) offer(m *message, tag, room uint64) {
 	// A message that can come ahead has no need of the offer, which can then wait for a ride.
 	s.peer.Commit(b, wire.Urgency(c.announces || c.hungry || s.granted == 0 || !small))
 	if m.position = s.peer.Position(); err != nil {
-		c.abort(&wire.Error{Kind: wire.Fabric, Peer: s.peer.Name(), Cause: "prepare a receive buffer", Err: err})
+		c.abortOver("prepare a receive buffer", err)
 	}
 }
 

@@ -296,7 +296,7 @@ func (c *Conn) rekey() {
 		}
 	}
 	if err != nil {
-		c.abort(&wire.Error{Kind: wire.Fabric, Peer: s.peer.Name(), Cause: "register a receive buffer again", Err: err})
+		c.abortOver("register a receive buffer again", err)
 	}
 }
 

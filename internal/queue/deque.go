@@ -46,12 +46,3 @@ func (d *Deque[T]) Remove(i int) {
 	}
 	d.Pop()
 }
-
-// Filter keeps the items for which keep is true, in their order.
-func (d *Deque[T]) Filter(keep func(T) bool) {
-	for range d.count {
-		if item := d.Pop(); keep(item) {
-			d.Push(item)
-		}
-	}
-}

@@ -24,13 +24,10 @@ func TestDequeAgainstASlice(t *testing.T) {
 				t.Fatalf("step %d: popped %d, want %d", step, got, want[0])
 			}
 			want = want[1:]
-		case choice < 99:
+		default:
 			i := r.IntN(len(want))
 			d.Remove(i)
 			want = slices.Delete(want, i, i+1)
-		default:
-			d.Filter(func(item int) bool { return item%3 != 0 })
-			want = slices.DeleteFunc(want, func(item int) bool { return item%3 == 0 })
 		}
 		got := make([]int, d.Len())
 		for i := range got {

@@ -63,10 +63,7 @@ func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, ho
 	if wait := awaitShare(t, nodes[0], rail); wait.length() > shareWithin+starved(wait, nodes...) {
 		t.Errorf("the rail carried its share only after %v", wait.length())
 	}
-	expectFlowing(t, links...)
-	for _, l := range links {
-		l.expectNoLongStall(t, gap{start, now()}, stall)
-	}
+	expectStallsUnder(t, stall, start, links...)
 	for _, p := range nodes {
 		expectWarnings(t, p, 1, "no answer on rail "+network.RailName(rail))
 	}

@@ -137,9 +137,14 @@ func expectFlowing(t *testing.T, links ...link) {
 // expectBriefStalls checks that links flow, and have not stood still for long since a moment.
 func expectBriefStalls(t *testing.T, since moment, links ...link) {
 	t.Helper()
+	expectStallsUnder(t, longestStall, since, links...)
+}
+
+func expectStallsUnder(t *testing.T, limit time.Duration, since moment, links ...link) {
+	t.Helper()
 	expectFlowing(t, links...)
 	for _, l := range links {
-		l.expectNoLongStall(t, gap{since, now()}, longestStall)
+		l.expectNoLongStall(t, gap{since, now()}, limit)
 	}
 }
 

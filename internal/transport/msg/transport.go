@@ -17,7 +17,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/transport/ofi"
 )
@@ -145,22 +144,18 @@ func (l *link) Port() transport.Port     { return &l.port }
 func (l *link) Aim(address string)       { l.port.aim(address) }
 
 func (l *link) Write(piece transport.Piece, to transport.Target, data uint32) error {
-	return l.port.send(piece.Op, operation{verb: write, buffer: bufferOf(piece), target: to, word: uint64(data)})
+	return l.port.send(piece.Op, operation{verb: write, buffer: ofi.Buffer(piece), target: to, word: uint64(data)})
 }
 
 func (l *link) SendTagged(piece transport.Piece, tag uint64) error {
-	return l.port.send(piece.Op, operation{verb: sendTagged, buffer: bufferOf(piece), word: tag})
+	return l.port.send(piece.Op, operation{verb: sendTagged, buffer: ofi.Buffer(piece), word: tag})
 }
 
 func (l *link) RecvTagged(piece transport.Piece, tag uint64) error {
-	return l.port.receive(piece.Op, bufferOf(piece), tag)
+	return l.port.receive(piece.Op, ofi.Buffer(piece), tag)
 }
 
 func (l *link) Close() {
 	l.port.close()
 	l.path.leave(l)
-}
-
-func bufferOf(piece transport.Piece) fabric.Buffer {
-	return fabric.Buffer{Addr: piece.Data, Len: int(piece.Length), Desc: fabric.Desc(piece.Desc)}
 }

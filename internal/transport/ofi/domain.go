@@ -64,6 +64,11 @@ const (
 	Pieces
 )
 
+// Buffer returns a piece's memory in the terms of package fabric.
+func Buffer(piece transport.Piece) fabric.Buffer {
+	return fabric.Buffer{Addr: piece.Data, Len: int(piece.Length), Desc: fabric.Desc(piece.Desc)}
+}
+
 // Translate turns the error of a post into the terms of package transport.
 func Translate(err error) error {
 	if errno, ok := err.(fabric.Errno); ok && errno == fabric.ErrAgain { //nolint:errorlint // never wrapped, and on the hot path

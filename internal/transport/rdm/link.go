@@ -1,8 +1,8 @@
 package rdm
 
 import (
-	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/transport/ofi"
 )
 
 // link is a peer's addresses on one rail.
@@ -46,10 +46,6 @@ func (l *link) prepare() (*dataEndpoint, *address, error) {
 	return d, to, err
 }
 
-func buffer(piece transport.Piece) fabric.Buffer {
-	return fabric.Buffer{Addr: piece.Data, Len: int(piece.Length), Desc: fabric.Desc(piece.Desc)}
-}
-
 func (l *link) Write(piece transport.Piece, target transport.Target, data uint32) error {
 	d, to, err := l.prepare()
 	if err != nil {
@@ -59,7 +55,7 @@ func (l *link) Write(piece transport.Piece, target transport.Target, data uint32
 	if d.wideData {
 		wide |= uint64(piece.Length) << 32
 	}
-	return d.posted(op, to, d.ep.Write(op, buffer(piece), to.addr, target.Address, target.Key, wide))
+	return d.posted(op, to, d.ep.Write(op, ofi.Buffer(piece), to.addr, target.Address, target.Key, wide))
 }
 
 func (l *link) SendTagged(piece transport.Piece, tag uint64) error {
@@ -67,7 +63,7 @@ func (l *link) SendTagged(piece transport.Piece, tag uint64) error {
 	if err != nil {
 		return err
 	}
-	op, from := int(piece.Op), buffer(piece)
+	op, from := int(piece.Op), ofi.Buffer(piece)
 	if piece.Length == 0 {
 		from = d.buffer(0, 0) // some providers want a descriptor even so
 	}
@@ -80,7 +76,7 @@ func (l *link) RecvTagged(piece transport.Piece, tag uint64) error {
 		return err
 	}
 	op := int(piece.Op)
-	return d.posted(op, from, d.ep.RecvTagged(op, buffer(piece), tag))
+	return d.posted(op, from, d.ep.RecvTagged(op, ofi.Buffer(piece), tag))
 }
 
 func (l *link) Close() {
