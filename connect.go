@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/base/record"
 	"github.com/weft/weft/internal/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestOneLineSaysWhatWasChosenAndWhy(t *testing.T) {

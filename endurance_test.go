@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // The peer timeout is longer than the rig's patience, so only the kernel's word can end the wait.

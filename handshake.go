@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/endpoint"
-	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/base/record"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/supervisor"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/base/record"
 )
 
 // backlog is the most connections of one listener that are being set up or wait for Accept.

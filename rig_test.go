@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestMain(m *testing.M) { jobtest.Main(m, echoProcess) }

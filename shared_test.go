@@ -20,9 +20,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/inspect"
-	"github.com/weft/weft/internal/jobtest"
-	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/monitor/inspect"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // In a network namespace, this joins a second one by a veth pair, and runs a process in each.

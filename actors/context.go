@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/weft/weft/internal/base/unwind"
 )
 
 // A Context is an actor's view of itself. It is the same for the actor's whole
@@ -91,7 +93,7 @@ func (c *Context) Stopping() bool { return c.phase != running }
 
 // call runs one of the actor's methods, and fails the actor if it panics.
 func (c *Context) call(method func()) {
-	err := protect(method)
+	err := unwind.Protect(method)
 	if err == nil {
 		return
 	}

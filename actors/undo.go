@@ -1,27 +1,17 @@
 package actors
 
-import "errors"
+import "github.com/weft/weft/internal/base/unwind"
 
-// Undo is a stack of the steps that take something apart. Opening pushes each
-// step's undo; a failed open and a normal close unwind the same stack. The zero
-// value is empty. It is not safe for concurrent use.
-type Undo struct{ steps []func() error }
+// Undo is a stack of the steps that take something apart. Opening calls
+// Push(step func() error) for each step's undo. A failed open and a normal close
+// both call Unwind() error, which runs every step, newest first, even if some
+// fail or panic. The zero value is empty. It is not safe for concurrent use.
+type Undo = unwind.Stack
 
-// Push adds a step.
-func (u *Undo) Push(step func() error) { u.steps = append(u.steps, step) }
+// A PanicError is a recovered panic, with its Value and its Stack. It unwraps to
+// the value, if that is an error.
+type PanicError = unwind.PanicError
 
-// Unwind runs and forgets every step, newest first, and joins their errors. A
-// step that fails or panics does not keep the rest from running.
-func (u *Undo) Unwind() error {
-	var errs []error
-	for len(u.steps) > 0 {
-		last := len(u.steps) - 1
-		step := u.steps[last]
-		u.steps = u.steps[:last]
-		var failed error
-		panicked := protect(func() { failed = step() })
-		errs = append(errs, failed, panicked)
-	}
-	u.steps = nil
-	return errors.Join(errs...)
-}
+// Recovered makes an error of recover's result. Call it from the deferred
+// function, while the stack still shows the panic.
+func Recovered(value any) *PanicError { return unwind.Recovered(value) }

@@ -7,8 +7,8 @@ import (
 	"runtime/debug"
 	"unsafe"
 
-	"github.com/weft/weft/internal/plain"
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/plain"
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"runtime/debug"
 
 	"github.com/weft/weft/actors"
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/wire"
 )
 

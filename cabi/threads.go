@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/cabi/procs"
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/shortage"
 )
 
 // Go opens its poller for the first timer, and aborts if no descriptor is left by then.

@@ -3,7 +3,7 @@ package collective
 import (
 	"math/bits"
 
-	"github.com/weft/weft/internal/vector"
+	"github.com/weft/weft/collective/internal/vector"
 )
 
 // Every collective begins with the same exchange, in which the ranks compare

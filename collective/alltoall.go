@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/weft/weft/internal/vector"
+	"github.com/weft/weft/collective/internal/vector"
 )
 
 // AllToAll cuts src and dst into one block for each rank, and sends block j of

@@ -1,6 +1,6 @@
 package collective
 
-import "github.com/weft/weft/internal/vector"
+import "github.com/weft/weft/collective/internal/vector"
 
 // slabSize bounds the memory of an algorithm that needs a copy of the vector, and
 // so takes a part of it at a time. It has room for 16 bytes from each rank.

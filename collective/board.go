@@ -3,7 +3,7 @@ package collective
 import (
 	"math/bits"
 
-	"github.com/weft/weft/internal/board"
+	"github.com/weft/weft/collective/internal/board"
 )
 
 // A group whose ranks all share a host, and whose links use shared memory, also

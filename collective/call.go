@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/weft/weft/internal/vector"
+	"github.com/weft/weft/collective/internal/vector"
 )
 
 type kind uint8

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // A cluster is hosts in namespaces. Host h has 198.18.r.h+1 on its interface ethr,

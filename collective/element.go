@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/weft/weft/internal/vector"
+	"github.com/weft/weft/collective/internal/vector"
 )
 
 // Element is what collectives work on. It includes [Float16] and [BFloat16], but

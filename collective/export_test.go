@@ -1,8 +1,8 @@
 package collective
 
 import (
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // PretendHosts puts each rank on the host with its letter. It comes before the first collective.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/record"
+	"github.com/weft/weft/internal/base/record"
 )
 
 // A rank that sees a failure stops, and so fails the ranks that wait on it. So

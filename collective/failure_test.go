@@ -11,7 +11,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func sum[T collective.Element](ctx context.Context, g *collective.Group, length int, op collective.Op) error {

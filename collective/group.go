@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/board"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/collective/internal/board"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // A Group is a set of ranks that run collectives together. One collective at a

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // Grow is a collective that admits the processes which are waiting in [Join]. It

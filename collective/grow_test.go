@@ -11,7 +11,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func eventually(t *testing.T, what string, holds func() bool) {

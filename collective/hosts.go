@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // A shape says which ranks of a group share a host. Bytes move within a host far

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // on splits off a rank for each letter, and has them take the letters for their hosts.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/launcher"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // joinTimeout is how long Join waits for the other ranks if its context has no deadline.

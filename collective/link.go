@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/base/shortage"
 )
 
 // A link joins two ranks of one group, and is made when either first needs it.

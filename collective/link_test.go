@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // Rank 1 agrees to a link, and then drops its stream without a word.

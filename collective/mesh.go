@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/record"
-	"github.com/weft/weft/internal/rendezvous"
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/base/shortage"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // A mesh is what one Join's groups share: the rendezvous, and a TCP listener at

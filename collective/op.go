@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/weft/weft/internal/vector"
+	"github.com/weft/weft/collective/internal/vector"
 )
 
 // An Op says how a reduction combines elements.

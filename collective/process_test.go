@@ -16,7 +16,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // rankProcess reduces vectors of a given length until the group has a given

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestMain(m *testing.M) { jobtest.Main(m, rankProcess) }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // A role is what a child process does once it has joined. It closes the group.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // Shrink and Grow both settle a group's succession, in the same way, so they end

@@ -19,10 +19,10 @@ import (
 	"time"
 
 	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/flow"
-	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/stats"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"

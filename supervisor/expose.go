@@ -2,9 +2,9 @@ package supervisor
 
 import (
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/inspect"
-	"github.com/weft/weft/internal/launcher"
-	"github.com/weft/weft/internal/metrics"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/internal/monitor/inspect"
+	"github.com/weft/weft/internal/monitor/metrics"
 	"github.com/weft/weft/internal/stats"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/linkbench"
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/linkbench"
 )
 
 type benchFlags struct {

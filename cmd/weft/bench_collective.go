@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/collbench"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/collbench"
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
 )
 
 const largestCollective = 16 << 30

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/linkbench"
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/launcher"
-	"github.com/weft/weft/internal/linkbench"
+	"github.com/weft/weft/internal/job/launcher"
 )
 
 // mostGridHosts is how many columns fit a terminal.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/jobtest"
-	"github.com/weft/weft/internal/linkbench"
+	"github.com/weft/weft/cmd/weft/internal/linkbench"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestBenchOnOneHost(t *testing.T) {

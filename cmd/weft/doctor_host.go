@@ -13,7 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/fabric"
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/internal/topology"
 	"github.com/weft/weft/supervisor"
 )

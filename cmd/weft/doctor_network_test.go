@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestDoctorFindsFaultsOfTheNetwork(t *testing.T) {

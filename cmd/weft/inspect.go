@@ -13,8 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weft/weft/cmd/weft/internal/hang"
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/inspect"
+	"github.com/weft/weft/internal/monitor/inspect"
 )
 
 type inspectFlags struct {
@@ -67,8 +68,8 @@ func (f inspectFlags) run(cmd *cobra.Command, args []string) (err error) {
 	if forMerging := f.all && *f.json; len(processes) == 0 && !forMerging {
 		return err
 	}
-	report := inspect.Report{Processes: inspect.Distinct(processes)}
-	report.Holdups = inspect.FindHoldups(report.Processes, f.atLeast)
+	report := hang.Report{Processes: hang.Distinct(processes)}
+	report.Holdups = hang.FindHoldups(report.Processes, f.atLeast)
 	var printErr error
 	if *f.json {
 		printErr = printJSON(cmd.OutOrStdout(), report)
@@ -117,7 +118,7 @@ func readReports(files []string) (processes []inspect.Process, err error) {
 		if err != nil {
 			return nil, err
 		}
-		more, err := inspect.Parse(data)
+		more, err := hang.Parse(data)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}

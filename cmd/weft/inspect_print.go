@@ -6,14 +6,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weft/weft/internal/inspect"
+	"github.com/weft/weft/cmd/weft/internal/hang"
+	"github.com/weft/weft/internal/monitor/inspect"
 	"github.com/weft/weft/internal/stats"
 )
 
 // mostNamed is how many holdups, and processes of one, are spelt out.
 const mostNamed = 8
 
-func (f inspectFlags) print(out io.Writer, report inspect.Report) error {
+func (f inspectFlags) print(out io.Writer, report hang.Report) error {
 	if len(report.Processes) == 1 || f.verbose {
 		for _, p := range report.Processes {
 			f.processTree(p).print(out, "", "")
@@ -69,7 +70,7 @@ func summarize(p inspect.Process) []string {
 	return []string{rank, p.Host, fmt.Sprint(p.PID), fmt.Sprint(connections), fmt.Sprint(pending), state}
 }
 
-func explain(h inspect.Holdup) string {
+func explain(h hang.Holdup) string {
 	var names []string
 	for _, p := range h.Processes[:min(len(h.Processes), mostNamed)] {
 		names = append(names, p.String())
@@ -78,12 +79,12 @@ func explain(h inspect.Holdup) string {
 		names = append(names, fmt.Sprintf("%d more", more))
 	}
 	why := map[string]string{
-		inspect.CauseIdle:       "It waits for nobody, and has not posted its part: look at its stack.",
-		inspect.CauseStuck:      "One of its domains is stuck: look at its threads' stacks, and at dmesg.",
-		inspect.CauseSilent:     "It does not answer: it may be stopped, frozen or in a debugger.",
-		inspect.CauseUnreported: "No report covers it: inspect that process next, if it is alive.",
-		inspect.CauseCycle:      "They wait for each other: their calls do not match, or a transfer between them is slow.",
-		inspect.CauseLink:       "They wait for each other, and one does not hear its peer: check the links between them.",
+		hang.CauseIdle:       "It waits for nobody, and has not posted its part: look at its stack.",
+		hang.CauseStuck:      "One of its domains is stuck: look at its threads' stacks, and at dmesg.",
+		hang.CauseSilent:     "It does not answer: it may be stopped, frozen or in a debugger.",
+		hang.CauseUnreported: "No report covers it: inspect that process next, if it is alive.",
+		hang.CauseCycle:      "They wait for each other: their calls do not match, or a transfer between them is slow.",
+		hang.CauseLink:       "They wait for each other, and one does not hear its peer: check the links between them.",
 	}[h.Cause]
 	who := strings.Join(names, "; ")
 	if h.Waiting == 0 {

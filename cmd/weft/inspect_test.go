@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/cmd/weft/internal/hang"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/inspect"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 const roleVariable = "WEFT_TEST_ROLE"
@@ -108,7 +108,7 @@ func TestInspectFindsTheHoldup(t *testing.T) {
 	command(t, env, "inspect --all --older-than 0", statusFailed, culprit, "It does not answer")
 
 	ranks[1].Kill()
-	report := decode[inspect.Report](t, command(t, env, "inspect --all --json", 0))
+	report := decode[hang.Report](t, command(t, env, "inspect --all --json", 0))
 	if stale := must(filepath.Glob(dir + "/*/*_rank1_*")); len(report.Processes) != 3 || stale != nil {
 		t.Errorf("after a rank was killed: %d processes, and its sockets %v", len(report.Processes), stale)
 	}
@@ -127,7 +127,7 @@ func TestInspectTellsContainersApart(t *testing.T) {
 		jobtest.StartCommand(t, env, "unshare", "--map-current-user", "--keep-caps", "--mount", "--pid", "--fork", "--kill-child",
 			"sh", "-ec", prepare+`exec "$0" bench --listen 127.0.0.1:0`, os.Args[0]).Await("Listening")
 	}
-	all := decode[inspect.Report](t, command(t, env, "inspect --all --json", 0)).Processes
+	all := decode[hang.Report](t, command(t, env, "inspect --all --json", 0)).Processes
 	if len(all) != 2 || all[0].PID != 1 || all[1].PID != 1 || all[0].OuterPID == all[1].OuterPID {
 		t.Fatalf("got %+v", all)
 	}

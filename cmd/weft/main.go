@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 // version is set by the Makefile.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 // jsonFlag gives a command that reports its --json.

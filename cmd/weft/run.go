@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
 )
 
 const (

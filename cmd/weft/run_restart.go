@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft/weft/internal/launcher"
-	"github.com/weft/weft/internal/rendezvous"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/internal/job/rendezvous"
 )
 
 // A restarter keeps the accounts of `weft run --restart`. It also watches the job's

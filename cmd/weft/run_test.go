@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft/weft/internal/collbench"
-	"github.com/weft/weft/internal/jobtest"
+	"github.com/weft/weft/cmd/weft/internal/collbench"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func startRanks(t *testing.T, script string, flags ...string) *jobtest.Process {

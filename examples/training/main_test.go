@@ -3,8 +3,8 @@ package main
 import (
 	"testing"
 
-	"github.com/weft/weft/internal/jobtest"
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestMain(m *testing.M) { jobtest.Main(m, main) }

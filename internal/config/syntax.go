@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 // A syntax reads and writes one kind of value. Its parser is given text that

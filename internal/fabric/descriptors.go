@@ -9,7 +9,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/shortage"
 )
 
 // closeDescriptorsOnExec makes every descriptor that libfabric opens from now on

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 // getenv reads the environment that libfabric sees. Go's own is a copy from

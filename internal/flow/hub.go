@@ -13,7 +13,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
 )

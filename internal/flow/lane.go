@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 	"github.com/weft/weft/internal/transport"
 )
 

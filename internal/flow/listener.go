@@ -3,7 +3,7 @@ package flow
 import (
 	"fmt"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 	"github.com/weft/weft/internal/wire"
 )
 

@@ -1,6 +1,6 @@
 package flow
 
-import "github.com/weft/weft/internal/queue"
+import "github.com/weft/weft/internal/base/queue"
 
 // numbered gives connections and regions the numbers by which requests name
 // them. A number holds a place and a serial, so a stale one finds nothing.

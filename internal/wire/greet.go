@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/weft/weft/internal/plain"
+	"github.com/weft/weft/internal/base/plain"
 )
 
 // Reach returns the peer behind a handle, and starts to greet it if it is new.

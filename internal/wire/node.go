@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 	"github.com/weft/weft/internal/transport"
 )
 

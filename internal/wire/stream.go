@@ -3,7 +3,7 @@ package wire
 import (
 	"time"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 )
 
 // stream makes the frames between two peers reliable and ordered. Frames are

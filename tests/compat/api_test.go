@@ -27,11 +27,11 @@ const command = "/cmd/weft"
 var reports = map[string]struct{ pkg, name string }{
 	"bench":            {command, "benchReport"},
 	"bench-collective": {command, "collectiveReport"},
-	"bench-matrix":     {"/internal/linkbench", "Matrix"},
+	"bench-matrix":     {command + "/internal/linkbench", "Matrix"},
 	"devices":          {command, "offeredDevice"},
 	"doctor":           {command, "diagnosis"},
 	"env":              {"/internal/config", "Entry"},
-	"inspect":          {"/internal/inspect", "Report"},
+	"inspect":          {command + "/internal/hang", "Report"},
 }
 
 // loadPackages returns a function that gives the types of one of the module's packages.

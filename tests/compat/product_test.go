@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/launcher"
-	"github.com/weft/weft/internal/metrics"
+	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/internal/monitor/metrics"
 	"github.com/weft/weft/internal/stats"
 )
 

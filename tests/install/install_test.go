@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/weft/weft/internal/launcher"
+	"github.com/weft/weft/internal/job/launcher"
 )
 
 const (

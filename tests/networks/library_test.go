@@ -13,8 +13,8 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/jobtest"
 	"github.com/weft/weft/tests/harness"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 // playRank joins a job, says so, and once its input ends exchanges with every other rank.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/internal/jobtest"
 	"github.com/weft/weft/tests/harness"
+	"github.com/weft/weft/tests/jobtest"
 )
 
 func TestMain(m *testing.M) {

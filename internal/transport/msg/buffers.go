@@ -4,7 +4,7 @@ import (
 	"errors"
 	"unsafe"
 
-	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/base/unwind"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport/ofi"
 )
@@ -47,7 +47,7 @@ func (b *buffers) plan(nic *fabric.NIC) (ops int) {
 	return b.small.first + small
 }
 
-func (b *buffers) open(domain ofi.Domain, lease *ofi.Lease, undo *actors.Undo) error {
+func (b *buffers) open(domain ofi.Domain, lease *ofi.Lease, undo *unwind.Stack) error {
 	runs, size := []*slots{&b.receives, &b.large, &b.small}, sinkSize
 	for _, s := range runs {
 		size += s.count * s.size

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/fabric"
-	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/transport"
 )
 

@@ -6,9 +6,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/base/shortage"
+	"github.com/weft/weft/internal/base/unwind"
 	"github.com/weft/weft/internal/fabric"
-	"github.com/weft/weft/internal/shortage"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/transport/ofi"
 )
@@ -33,7 +33,7 @@ type rail struct {
 	lease   *ofi.Lease
 	hub     *fabric.Hub
 	address string
-	undo    actors.Undo
+	undo    unwind.Stack
 
 	buffers    buffers
 	operations []operation // the caller's, by number

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"unsafe"
 
-	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/base/unwind"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/transport/ofi"
@@ -17,7 +17,7 @@ type endpoint struct {
 	lease *ofi.Lease
 	av    *fabric.AV
 	ep    *fabric.Endpoint
-	undo  actors.Undo
+	undo  unwind.Stack
 
 	pool []byte
 	desc fabric.Desc

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/base/unwind"
 	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 )
@@ -107,7 +107,7 @@ func (going *replacement) run(r *rail) {
 	defer close(going.steps)
 	defer func() {
 		if value := recover(); value != nil { // nothing else on this goroutine keeps it from the host
-			going.steps <- replacementStep{err: actors.Recovered(value)}
+			going.steps <- replacementStep{err: unwind.Recovered(value)}
 		}
 	}()
 	var former string

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/queue"
+	"github.com/weft/weft/internal/base/queue"
 	"github.com/weft/weft/internal/transport"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/transport"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/shortage"
+	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/transport"
 )
 

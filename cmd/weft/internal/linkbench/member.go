@@ -1,0 +1,156 @@
+package linkbench
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/job/rendezvous"
+)
+
+// controlRound marks the stream on which rank 0 gives its orders.
+const controlRound = 0
+
+// latencySize is the size of the messages by which a link's latency is measured.
+const latencySize = 8
+
+// hello opens a TCP stream between two ranks.
+type hello struct {
+	Secret string
+	Round  int
+}
+
+type order struct {
+	Dismissed           bool
+	Round, Peer, Device int
+	Leads               bool // it dials and measures
+	Options             MatrixOptions
+}
+
+type outcome struct {
+	Latency           time.Duration
+	Forward, Backward float64
+	Error             string
+}
+
+// A member is a rank of a matrix.
+type member struct {
+	rt       *weft.Runtime
+	table    rendezvous.Table
+	listener net.Listener
+}
+
+// obey tells rank 0 what rails there are, and then measures what it says.
+func (m member) obey(ctx context.Context, control net.Conn) error {
+	defer control.Close()
+	defer record.Bind(ctx, control)()
+	var rails []string
+	for _, device := range m.rt.Devices() {
+		rails = append(rails, device.Rails[0])
+	}
+	for err := record.Write(control, rails); ; {
+		var o order
+		if err == nil {
+			o, err = record.Read[order](control, record.Small)
+		}
+		if err != nil {
+			return fmt.Errorf("lost rank 0: %w", err)
+		}
+		if o.Dismissed {
+			return nil
+		}
+		result, failure := m.measure(ctx, o)
+		if failure != nil {
+			result.Error = failure.Error()
+		}
+		err = record.Write(control, result)
+	}
+}
+
+func (m member) measure(ctx context.Context, o order) (result outcome, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, o.Options.limit(), fmt.Errorf("not measured within %v", o.Options.limit()))
+	defer cancel()
+	defer func() { err = record.Cause(ctx, err) }()
+	end, err := m.connect(ctx, o)
+	if err != nil {
+		return result, err
+	}
+	defer end.Close()
+	if !o.Leads {
+		return result, end.Follow(ctx)
+	}
+
+	size, duration := o.Options.Size, o.Options.Duration
+	if err = end.Check(ctx, size); err != nil {
+		return result, err
+	}
+	if result.Latency, _, err = end.Latency(ctx, latencySize, duration); err != nil {
+		return result, err
+	}
+	if result.Forward, err = end.Rate(ctx, size, Outward, duration); err != nil {
+		return result, err
+	}
+	if result.Backward, err = end.Rate(ctx, size, Inward, duration); err != nil {
+		return result, err
+	}
+	result.Forward, result.Backward = result.Forward*float64(size), result.Backward*float64(size)
+	return result, end.Finish(ctx)
+}
+
+func (m member) connect(ctx context.Context, o order) (_ *End, err error) {
+	meeting, cancel := context.WithTimeout(ctx, o.Options.Timeout)
+	defer cancel()
+	var stream net.Conn
+	if o.Leads {
+		stream, err = m.dial(meeting, o.Peer, o.Round)
+	} else {
+		stream, err = m.accept(meeting, o.Round)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("meet rank %d over TCP: %w", o.Peer, err)
+	}
+	defer stream.Close()
+	conn, err := m.rt.Connect(ctx, stream, weft.OnDevice(o.Device))
+	if err != nil {
+		return nil, err
+	}
+	return NewEnd(m.rt, conn), nil
+}
+
+func (m member) dial(ctx context.Context, rank, round int) (net.Conn, error) {
+	if rank < 0 || rank >= len(m.table.Members) {
+		return nil, record.ErrForeign
+	}
+	stream, err := new(net.Dialer).DialContext(ctx, "tcp", string(m.table.Members[rank].Address))
+	if err != nil {
+		return nil, err
+	}
+	if err := record.Write(stream, hello{m.table.Secret, round}); err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+// accept passes over strangers, and callers from rounds that were given up.
+func (m member) accept(ctx context.Context, round int) (net.Conn, error) {
+	const helloPatience = time.Second
+	deadline, _ := ctx.Deadline()
+	if tcp, ok := m.listener.(*net.TCPListener); ok {
+		_ = tcp.SetDeadline(deadline) // fails only once it is closed, as Accept then does
+	}
+	for {
+		stream, err := m.listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		_ = stream.SetDeadline(time.Now().Add(helloPatience))
+		if heard, err := record.Read[hello](stream, record.Small); err == nil && heard == (hello{m.table.Secret, round}) {
+			return stream, stream.SetDeadline(time.Time{})
+		}
+		_ = stream.Close()
+	}
+}
