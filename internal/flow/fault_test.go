@@ -292,3 +292,15 @@ func TestFrozenPeersLeaveRoomForOthers(t *testing.T) {
 		w.until(200*time.Millisecond, "the healthy connections", func() bool { return out.complete() && in.complete() })
 	})
 }
+
+func TestPieceThatSatOutAnOutageDoesNotDelayTheNextRound(t *testing.T) {
+	w, a, b := pair(t, rdma)
+	f := w.open(a, b)
+	w.until(time.Second, "transfer", f.load(1, 1, sized(10_000)).complete)
+	sessionOf(f.out.Peer()).lanes[0].took = 2 * time.Second
+	w.firewalled[way{a.index, b.index, 0}] = true // so that one piece vanishes
+	f.load(1, 1, sized(10_000))
+	w.run(5 * simTick)
+	clear(w.firewalled)
+	w.until(peerTimeout, "transfer", f.complete)
+}

@@ -105,3 +105,25 @@ func TestCopyBehindAWrongGuessOutlivesItsSender(t *testing.T) {
 		t.Errorf("got %d bytes: %v", got.length, receive.err)
 	}
 }
+
+func TestLostCompletionOfAWrongGuess(t *testing.T) {
+	w, a, b := pair(t, sendRecv)
+	f := w.open(a, b)
+	w.until(time.Second, "transfer", f.load(2, 1, sized(10_000)).complete)
+	receive := b.receive(f.in, b.room(0, 10_000))
+	w.run(simTick)
+	ended := b.events.Ended
+	b.events.Ended = func(rail int, op uint32, length int, err error) {
+		if err != nil {
+			ended(rail, op, length, err)
+		} else { // it stays with the port, which ends it when it closes
+			port, _ := b.sharedPort(rail)
+			port.open.ops[op] = true
+		}
+	}
+	a.send(f.out, 0, []byte("short"))
+	w.until(peerTimeout/2, "receive", func() bool { return receive.done })
+	if got := receive.buffers[0]; receive.err != nil || string(got.bytes[:got.length]) != "short" {
+		t.Errorf("got %d bytes: %v", got.length, receive.err)
+	}
+}

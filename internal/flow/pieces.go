@@ -169,7 +169,7 @@ func (s *session) post(rail int, p *piece) bool {
 	case p.kind == sendPiece:
 		err = l.link.SendTagged(posting, p.tag)
 	default:
-		p.tag = h.nextTag(posting.Op)
+		p.tag, p.sentAt = h.nextTag(posting.Op), s.watch.clock
 		err = l.link.RecvTagged(posting, p.tag)
 	}
 	if l.refusing = err != nil && errors.Is(err, transport.ErrAgain); err == nil {

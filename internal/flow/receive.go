@@ -263,6 +263,7 @@ func (c *Conn) finishReceive(m *message) {
 	if m.inFlight == 0 {
 		c.complete(m, nil)
 	} else {
+		m.since = c.hub.node.Now() // see watchReceives
 		c.match(m)
 	}
 }

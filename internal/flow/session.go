@@ -33,6 +33,7 @@ type session struct {
 	watch             watch
 	maxPiece          uint32
 	slowCheckAt       time.Duration
+	receivesWatchedAt time.Duration // on the watch's clock
 }
 
 func (h *Hub) newSession(p *wire.Peer) wire.Session {

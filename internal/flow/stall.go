@@ -52,6 +52,7 @@ func (s *session) watchSends(step time.Duration) {
 		s.watchLane(rail, step)
 	}
 	s.watchOldest(step)
+	s.watchReceives()
 }
 
 func (s *session) watchLane(rail int, step time.Duration) {
@@ -65,6 +66,10 @@ func (s *session) watchLane(rail int, step time.Duration) {
 	backedOff := l.measured && l.took < quickPatience/2 && l.strikes == 0 && s.peer.RecoveredAt(rail) > l.movedAt
 	wedged := l.refusing && int(l.sending.pieces) == l.asked.Len()+l.cleared.Len()
 	patience := s.hub.stallPatience() + 4*l.took
+	if timeout := s.hub.config.PeerTimeout; timeout > 0 {
+		// The latest piece may have sat out an outage. A round must still get its chance before giveUp.
+		patience = min(patience, max(timeout/2, s.hub.stallPatience()))
+	}
 	switch {
 	case backedOff || wedged:
 		patience = quickPatience << l.strikes
@@ -137,6 +142,26 @@ func (s *session) watchOldest(step time.Duration) {
 	}
 	if patience > 0 && w.futile >= max(patience, 2*s.hub.stallPatience()) {
 		s.giveUp(m.conn)
+	}
+}
+
+// watchReceives starts a round if a receive that was posted under sendrecv is long
+// overdue. Its completion may have been lost, which its sender cannot know. A guess
+// is due only once its message has come some other way.
+func (s *session) watchReceives() {
+	patience := s.hub.stallPatience()
+	if !s.hub.traits.Tagged || s.round.paused || s.watch.clock-s.receivesWatchedAt < patience/2 {
+		return
+	}
+	s.receivesWatchedAt = s.watch.clock
+	overdue := func(p *piece) bool {
+		return p.kind == receivePiece && s.watch.clock-p.sentAt >= patience ||
+			p.kind == guessPiece && p.message.whole && s.hub.node.Now()-p.message.since >= patience
+	}
+	for rail := range s.lanes {
+		if s.lanes[rail].receiving.pieces > 0 && s.carries(rail, overdue) {
+			s.pause()
+		}
 	}
 }
 

@@ -99,7 +99,7 @@ func (n *Node) receiveGreeting(packet []byte) {
 		p.rail = on.rail
 		p.establish()
 	}
-	p.theirsLost, p.theirsSince = g.stuck > 0, n.now-time.Duration(g.stuck)*time.Millisecond
+	p.theirsLost, p.theirsSince, p.theirsSaidAt = g.stuck > 0, n.now-time.Duration(g.stuck)*time.Millisecond, n.now
 	p.Acknowledge(g.ack)
 	on.onEcho(&g)
 }

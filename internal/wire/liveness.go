@@ -23,6 +23,7 @@ type liveness struct {
 	greetNow      bool // try to send them in the next flush
 	theirsLost    bool // the peer says that a packet of its own keeps getting lost
 	theirsSince   time.Duration
+	theirsSaidAt  time.Duration
 	down          transport.RailSet
 	refused       transport.RailSet // nobody is at the peer's address there
 }
@@ -38,6 +39,15 @@ func (p *Peer) stuck() time.Duration {
 		return 0
 	}
 	return p.node.now - p.headSince
+}
+
+// theirsStuck is stuck for the peer's oldest packet. The peer does not say when that
+// has been acknowledged after all, so its complaint counts only while it repeats it.
+func (p *Peer) theirsStuck() time.Duration {
+	if now := p.node.now; p.theirsLost && now-p.theirsSaidAt < 2*quietInterval {
+		return now - p.theirsSince
+	}
+	return 0
 }
 
 func (p *Peer) watch() {
@@ -56,7 +66,7 @@ func (p *Peer) watch() {
 	case timeout > 0 && p.stuck() >= WithMargin(timeout) && silence < p.stuck()/2:
 		p.giveUp(fmt.Sprintf("answers heartbeats, but a packet of %d bytes has not got through for %.1f s; %s",
 			len(p.packets.At(0).bytes), p.stuck().Seconds(), checkMTU))
-	case timeout > 0 && p.theirsLost && n.now-p.theirsSince >= WithMargin(timeout) && silence < (n.now-p.theirsSince)/2:
+	case timeout > 0 && p.theirsStuck() >= WithMargin(timeout) && silence < p.theirsStuck()/2:
 		p.giveUp(theirsLost)
 	case n.now-p.probedAt >= p.probeInterval(silence):
 		p.judgeRails()
