@@ -53,4 +53,34 @@ static inline const char *hip_status_name(void *f, int status) {
 	return f ? ((const char *(*)(int))f)(status) : NULL;
 }
 
+// GDRCopy passes its handles by value, and each is one word.
+
+static inline uintptr_t gdrcopy_open(void *f) { return ((uintptr_t (*)(void))f)(); }
+static inline int call_words(void *f, uintptr_t a, uintptr_t b) { return WEFT_CALL(f, uintptr_t, uintptr_t)(a, b); }
+
+static inline int gdrcopy_pin(void *f, uintptr_t session, uintptr_t ptr, size_t size, uintptr_t *pinned) {
+	return WEFT_CALL(f, uintptr_t, uintptr_t, size_t, uint64_t, uint32_t, uintptr_t *)(session, ptr, size, 0, 0, pinned);
+}
+
+static inline int gdrcopy_pin_over_pcie(void *f, uintptr_t session, uintptr_t ptr, size_t size, uintptr_t *pinned) {
+	enum { FORCE_PCIE = 1 };
+	return WEFT_CALL(f, uintptr_t, uintptr_t, size_t, uint32_t, uintptr_t *)(session, ptr, size, FORCE_PCIE, pinned);
+}
+
+static inline int gdrcopy_map(void *f, uintptr_t session, uintptr_t pinned, uintptr_t *mapped, size_t size) {
+	return WEFT_CALL(f, uintptr_t, uintptr_t, uintptr_t *, size_t)(session, pinned, mapped, size);
+}
+
+static inline int gdrcopy_unmap(void *f, uintptr_t session, uintptr_t pinned, uintptr_t mapped, size_t size) {
+	return WEFT_CALL(f, uintptr_t, uintptr_t, uintptr_t, size_t)(session, pinned, mapped, size);
+}
+
+static inline int gdrcopy_add(void *read, void *write, uintptr_t pinned, uintptr_t word, uint64_t value) {
+	uint64_t sum;
+	int status = WEFT_CALL(read, uintptr_t, uint64_t *, uintptr_t, size_t)(pinned, &sum, word, sizeof sum);
+	if (status) return status;
+	sum += value;
+	return WEFT_CALL(write, uintptr_t, uintptr_t, const uint64_t *, size_t)(pinned, word, &sum, sizeof sum);
+}
+
 #endif

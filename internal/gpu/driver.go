@@ -1,6 +1,7 @@
 // Package gpu asks the CUDA or ROCm driver the little that weft needs: which
 // GPU a pointer is on, a context in which to register it, and a buffer on which
-// to try a registration.
+// to try a registration. Through GDRCopy it also lets the CPU add to a word of
+// GPU memory.
 //
 // The driver is loaded at run time, so one binary serves hosts with and without
 // one. It is never unloaded: neither driver survives that.
@@ -128,27 +129,38 @@ func (d *Driver) Hold() (release func()) {
 // Call it on the thread that NCCL called on, so that the buffer is on the GPU
 // which that thread has chosen.
 func (d *Driver) Trial(try func(fabric.Memory) error) (plain, dmabuf error) {
+	err := d.lend(func(m fabric.Memory) error {
+		plain = try(m)
+		exported, err := d.api.export(m.Start, m.Size)
+		if err != nil {
+			dmabuf = fmt.Errorf("export a DMA-BUF: %w", err)
+			return nil
+		}
+		defer func() { _ = unix.Close(exported.FD) }()
+		m.DMABuf = &exported
+		dmabuf = try(m)
+		return nil
+	})
+	if err != nil {
+		return err, err
+	}
+	return plain, dmabuf
+}
+
+// lend calls use with one aligned page of the calling thread's GPU.
+func (d *Driver) lend(use func(fabric.Memory) error) error {
 	runtime.LockOSThread() // the drivers keep the current GPU in the thread
 	defer runtime.UnlockOSThread()
 
 	device, leave, err := d.api.enter()
 	if err != nil {
-		return err, err
+		return err
 	}
 	defer leave()
 	base, err := d.api.alloc(2 * trialSize) // small allocations are not aligned
 	if err != nil {
-		return err, err
+		return err
 	}
 	defer d.api.free(base)
-
-	m := fabric.Memory{Start: (base + trialSize - 1) &^ (trialSize - 1), Size: trialSize, Iface: d.iface, Device: device}
-	plain = try(m)
-	exported, err := d.api.export(m.Start, m.Size)
-	if err != nil {
-		return plain, fmt.Errorf("export a DMA-BUF: %w", err)
-	}
-	defer func() { _ = unix.Close(exported.FD) }()
-	m.DMABuf = &exported
-	return plain, try(m)
+	return use(fabric.Memory{Start: (base + trialSize - 1) &^ (trialSize - 1), Size: trialSize, Iface: d.iface, Device: device})
 }
