@@ -8,7 +8,7 @@
 
 enum { WEFT_GROUP_MAX = 8, WEFT_CACHE_LINE = 64 };
 
-enum { WEFT_SEND, WEFT_RECV, WEFT_FLUSH, WEFT_PEEK };
+enum { WEFT_SEND, WEFT_RECV, WEFT_FLUSH, WEFT_PEEK, WEFT_ATTACH, WEFT_PUT, WEFT_GET };
 
 // A state above WEFT_DONE is a failure: WEFT_DONE plus a wire.Kind.
 enum { WEFT_PENDING, WEFT_DONE, WEFT_STOPPED };
@@ -27,6 +27,20 @@ typedef struct {
   uint64_t tag;   // becomes the message's tag
   uint32_t region;
 } weft_buffer;
+
+typedef struct {
+  uint64_t local, remote, length;
+} weft_span;
+
+// The rest of an attach, a put or a get; see flow.Transfer.
+typedef struct {
+  uint64_t window;
+  weft_span span;  // unless span_count is set
+  const weft_span *spans;
+  uint32_t span_count;
+  bool confirm;
+  uint64_t signal_window, signal_offset, signal_value;
+} weft_transfer;
 
 // Each group of fields has a cache line of its own, as each has other writers.
 typedef struct {
@@ -49,7 +63,7 @@ typedef struct {
 } weft_mailbox;
 
 // The caller owns a request except from weft_post until its state is no
-// longer WEFT_PENDING. It fills connection, op, count and buffers.
+// longer WEFT_PENDING. It fills connection, op, count, buffers and, for a window, transfer.
 typedef struct weft_request {
   struct weft_request *next;
   void *owner;  // the caller's, always
@@ -60,6 +74,7 @@ typedef struct weft_request {
   uint32_t looks;
   uint8_t engine[2];
   weft_buffer buffers[WEFT_GROUP_MAX];
+  weft_transfer transfer;
 } weft_request;
 
 // wakers keeps the descriptor open while the domain stops.

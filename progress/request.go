@@ -13,14 +13,18 @@ import (
 
 // These stop compiling when Go and C disagree on a layout or a constant.
 var (
-	_ [unsafe.Sizeof(flow.Request{})]byte           = [C.sizeof_weft_request]byte{}
-	_ [unsafe.Offsetof(flow.Request{}.Buffers)]byte = [unsafe.Offsetof(C.weft_request{}.buffers)]byte{}
-	_ [unsafe.Offsetof(flow.Request{}.Op)]byte      = [unsafe.Offsetof(C.weft_request{}.op)]byte{}
-	_ [flow.StatePending]byte                       = [C.WEFT_PENDING]byte{}
-	_ [flow.StateDone + int(wire.Stopped)]byte      = [C.WEFT_STOPPED]byte{}
-	_ [flow.Send]byte                               = [C.WEFT_SEND]byte{}
-	_ [flow.Recv]byte                               = [C.WEFT_RECV]byte{}
-	_ [flow.Flush]byte                              = [C.WEFT_FLUSH]byte{}
+	_ [unsafe.Sizeof(flow.Request{})]byte            = [C.sizeof_weft_request]byte{}
+	_ [unsafe.Offsetof(flow.Request{}.Buffers)]byte  = [unsafe.Offsetof(C.weft_request{}.buffers)]byte{}
+	_ [unsafe.Offsetof(flow.Request{}.Op)]byte       = [unsafe.Offsetof(C.weft_request{}.op)]byte{}
+	_ [flow.StatePending]byte                        = [C.WEFT_PENDING]byte{}
+	_ [flow.StateDone + int(wire.Stopped)]byte       = [C.WEFT_STOPPED]byte{}
+	_ [flow.Send]byte                                = [C.WEFT_SEND]byte{}
+	_ [flow.Recv]byte                                = [C.WEFT_RECV]byte{}
+	_ [flow.Flush]byte                               = [C.WEFT_FLUSH]byte{}
+	_ [flow.Attach]byte                              = [C.WEFT_ATTACH]byte{}
+	_ [flow.Put]byte                                 = [C.WEFT_PUT]byte{}
+	_ [flow.Get]byte                                 = [C.WEFT_GET]byte{}
+	_ [unsafe.Offsetof(flow.Transfer{}.Confirm)]byte = [unsafe.Offsetof(C.weft_transfer{}.confirm)]byte{}
 )
 
 // NewRequest allocates a request in C memory. It may be posted again once it is done.

@@ -4,9 +4,14 @@ import "github.com/weft/weft/internal/wire"
 
 var errCancelled = &wire.Error{Kind: wire.Closed, Cause: "the request was cancelled"}
 
-// Cancel ends a request that nothing has matched yet, on a connection that
-// announces, and tells whether it could. The connection is unharmed.
+// Cancel ends a request that nothing has matched yet, on a connection that announces,
+// and tells whether it could. A one-sided request can always be cancelled, but ends only
+// once no piece can touch its memory. The connection is unharmed.
 func (c *Conn) Cancel(r *Request) bool {
+	if r.Op >= Attach {
+		c.cancelOneSided(r)
+		return true
+	}
 	m := c.posted.oldest(r.Buffers[0].Tag)
 	for m != nil && m.request != r {
 		m = c.posted.after(m)
@@ -35,7 +40,7 @@ func (s *session) onWithdraw(r *wire.Reader) bool {
 	// A buffer has claimed the message meanwhile. The sender ignores its offer, so
 	// it goes back to the head of the line.
 	for m := c.matched.first; m != nil && c.announces; m = m.newer {
-		if m.id == id && m.pieces == 0 && !m.whole {
+		if m.id == id && m.role == messageRole && m.pieces == 0 && !m.whole {
 			c.unlist(m)
 			s.unexpose(m)
 			m.tag, m.id = m.request.Buffers[m.slot].Tag, uint64(c.lastID-MaxRequests)

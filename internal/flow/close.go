@@ -116,28 +116,52 @@ func (c *Conn) fail(err *wire.Error) {
 		c.gather(&s.sends)
 		c.gather(&s.leaving)
 	}
+	if c.sided != nil {
+		c.gather(&c.sided.queued)
+	}
 	for early := c.heard.first; early != nil; early = early.newer {
 		if early.payload != nil {
 			s.refund(early.length) // it can still be received, but no longer at the peer's expense
 		}
 	}
-	if c.drained() {
-		c.end()
+	s.fence(c)
+}
+
+// fenced is something whose memory goes back once no piece can touch it: a failed
+// connection, a closed window or a stopped transfer.
+type fenced interface {
+	since() time.Duration
+	drained() bool
+	// heldBy tells whether replacing a rail's port would bring that nearer.
+	heldBy(rail int) bool
+	end()
+}
+
+// fence ends something now, or as soon as it has drained.
+func (s *session) fence(f fenced) {
+	if f.drained() {
+		f.end()
 		return
 	}
-	h.Counters.Fences++
-	s.draining = append(s.draining, c)
+	s.hub.Counters.Fences++
+	s.draining = append(s.draining, f)
+	s.peer.Activate()
 	s.peer.Wake()
+}
+
+func (c *Conn) since() time.Duration { return c.failedAt }
+
+func (c *Conn) heldBy(rail int) bool {
+	s := c.session
+	return c.writable() && !s.inboundSettled(rail) || s.carries(rail, func(p *piece) bool { return p.message.conn == c })
 }
 
 // gather takes the connection's sends out of a list that its session keeps.
 func (c *Conn) gather(from *list) {
-	for m := from.first; m != nil; {
-		next := m.newer
+	for m := range from.all() {
 		if m.conn == c {
 			c.match(m)
 		}
-		m = next
 	}
 }
 
@@ -172,8 +196,11 @@ func (c *Conn) allLanded() bool {
 func (c *Conn) end() {
 	for c.matched.first != nil {
 		switch m := c.matched.first; {
+		case m.role == incomingRole:
+			c.sided.broken = c.sided.broken || !m.whole && !m.vouched()
+			c.arrivedWhole(m)
 		case m.whole:
-			c.complete(m, nil)
+			c.complete(m, m.failure())
 		case m.vouched():
 			c.pass(m)
 		default:
@@ -189,17 +216,23 @@ func (c *Conn) end() {
 	if !c.outbound {
 		c.session.inbound.remove(c)
 	}
-	c.state = ended
+	if c.state = ended; c.sided != nil {
+		for _, w := range slices.Clone(c.sided.windows) {
+			w.Close()
+		}
+	}
 	c.changed()
 }
 
 func (s *session) endDrained() {
-	s.draining = slices.DeleteFunc(s.draining, func(c *Conn) bool {
-		if c.drained() {
-			c.end()
+	for i := 0; i < len(s.draining); { // one that ends may add others
+		if f := s.draining[i]; f.drained() {
+			s.draining = slices.Delete(s.draining, i, i+1)
+			f.end()
+		} else {
+			i++
 		}
-		return c.state == ended
-	})
+	}
 }
 
 // watchDraining replaces the ports that keep a fence waiting.
@@ -210,12 +243,12 @@ func (s *session) watchDraining() {
 	} else if s.peer.Gone() && !s.round.orderlyEnd {
 		patience = 0
 	}
-	for _, c := range s.draining {
-		if s.hub.node.Now()-c.failedAt < patience || c.drained() {
+	for _, f := range s.draining {
+		if s.hub.node.Now()-f.since() < patience || f.drained() {
 			continue
 		}
 		for rail := range s.lanes {
-			if c.writable() && !s.inboundSettled(rail) || s.carries(rail, func(p *piece) bool { return p.message.conn == c }) {
+			if f.heldBy(rail) {
 				s.breakRail(rail)
 			}
 		}

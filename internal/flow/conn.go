@@ -42,6 +42,8 @@ type Conn struct {
 	heard   tagged // the peer's offers or messages that wait for this end's
 	matched list   // buffers that are being filled; after a failure, sends too
 
+	sided *oneSided // nil until a window is used
+
 	offers   uint32 // how many there have been
 	lastID   uint32
 	pending  int // sends or receive buffers
@@ -99,6 +101,8 @@ func (c *Conn) unlist(m *message) {
 		s.sends.remove(m)
 	case leaving:
 		s.leaving.remove(m)
+	case queued:
+		c.sided.queued.remove(m)
 	case nowhere:
 	}
 }
@@ -116,10 +120,18 @@ func (c *Conn) match(m *message) {
 func (c *Conn) complete(m *message, err *wire.Error) {
 	c.unlist(m)
 	c.session.unexpose(m)
+	c.release(m, err)
+	c.hub.free(m)
+}
+
+// release gives back whatever memory a record still holds.
+func (c *Conn) release(m *message, err *wire.Error) {
 	if m.request != nil {
 		c.giveBack(m, err)
+	} else if m.holdsMemory() {
+		m.window.replies--
+		m.window, m.region, m.data = nil, nil, nil
 	}
-	c.hub.free(m)
 }
 
 // giveBack returns a record's memory to its caller. The record itself may stay.

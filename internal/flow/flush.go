@@ -66,9 +66,9 @@ func (s *session) postRead(r read) (posted bool, err error) {
 	case l.port.state != serving || ops.Len() >= h.traits.Depth:
 		return false, transport.ErrAgain
 	}
-	key, err := m.key(r.rail, true)
+	key, err := m.region.key(r.rail, true)
 	if err == nil {
-		err = h.transport.ReadBack(r.rail, ops.Next(), m.target(key))
+		err = h.transport.ReadBack(r.rail, ops.Next(), targetOf(m.data, key))
 	}
 	if err == nil {
 		ops.Add(piece{session: s, message: m, kind: readPiece})

@@ -23,6 +23,10 @@ const (
 	askFrame                    // sendrecv.go: asks for a receive to be posted for a piece
 	reportFrame                 // round.go: how much of a message was delivered
 	senderCloseFrame            // close.go
+	attachFrame                 // window.go: asks about a window
+	signalFrame                 // signal.go
+	chunksFrame                 // spans.go: small spans of a put or a reply
+	endFrame                    // spans.go: there is no more of a put or a reply
 
 	// From its receiving end.
 	acceptFrame        // listener.go
@@ -30,6 +34,12 @@ const (
 	rekeyFrame         // round.go: an offered buffer's keys, after a port was replaced
 	passedFrame        // landing.go: a message is whole, so its record can go
 	receiverCloseFrame // close.go
+	windowFrame        // window.go: a window's size and keys
+	revokeFrame        // window.go: there is no such window, or no longer
+	ticketsFrame       // put.go: receive records for the next puts
+	spansFrame         // get.go: spans of the next get
+	getFrame           // get.go
+	recallFrame        // get.go: a get has been cancelled
 
 	// From peer to peer.
 	creditFrame  // credit.go: more bytes may be sent ahead
@@ -91,6 +101,9 @@ var handlers = [...]func(*session, *wire.Reader) bool{
 	askFrame: (*session).onAsk, clearFrame: (*session).onClear,
 	pauseFrame: (*session).onPause, reportFrame: (*session).onReport, drainedFrame: (*session).onDrained,
 	rekeyFrame: (*session).onRekey, resumeFrame: (*session).onResume,
+	attachFrame: (*session).onAttach, windowFrame: (*session).onWindow, revokeFrame: (*session).onRevoke,
+	ticketsFrame: (*session).onTickets, signalFrame: (*session).onSignal, chunksFrame: (*session).onChunks, endFrame: (*session).onEnd,
+	spansFrame: (*session).onSpans, getFrame: (*session).onGet, recallFrame: (*session).onRecall,
 }
 
 // before compares counters that wrap.

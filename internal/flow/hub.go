@@ -7,6 +7,7 @@
 //
 // To follow a message, read submit.go, send.go, receive.go, pieces.go and
 // landing.go. To follow an abort, read close.go, and for a failover, round.go.
+// One-sided transfers begin in window.go.
 package flow
 
 import (
@@ -68,6 +69,7 @@ type Hub struct {
 	submitting   *Request // has no record yet
 	conns        numbered[Conn]
 	regions      numbered[Region]
+	windows      map[uint64]*Window
 	listeners    map[uint32]*Listener
 	lastListener uint32
 	lastConn     uint32
@@ -106,7 +108,7 @@ type localRail struct {
 // Open returns a hub with no peers.
 func Open(config Config) (*Hub, error) {
 	config.EagerMax = min(config.EagerMax, MaxEager)
-	h := &Hub{config: config, listeners: make(map[uint32]*Listener), allowanceShared: -1}
+	h := &Hub{config: config, listeners: map[uint32]*Listener{}, windows: map[uint64]*Window{}, allowanceShared: -1}
 	var err error
 	h.transport, err = config.Open(transport.Events{
 		Received: func(rail int, packet []byte) { h.node.Receive(rail, packet) },

@@ -1,6 +1,9 @@
 package flow
 
-import "github.com/weft/weft/internal/wire"
+import (
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
+)
 
 // landed takes a peer's write from the transport.
 func (h *Hub) landed(rail int, data, length uint32) {
@@ -18,13 +21,14 @@ func (h *Hub) landed(rail int, data, length uint32) {
 }
 
 // locate tells a transport that copies where part of a write belongs.
-func (h *Hub) locate(data uint32, offset uint64, length int) []byte {
-	m := h.offered(data >> countBits)
-	if m == nil || !m.exposed || offset > m.size || uint64(length) > m.size-offset {
-		h.Counters.Strays++
-		return nil
+func (h *Hub) locate(data uint32, to transport.Target, length int) (room []byte) {
+	if m := h.offered(data >> countBits); m != nil && m.exposed {
+		room, _ = m.reach(to.Key, to.Address, uint64(length))
 	}
-	return m.bytes(m.size)[offset:][:length]
+	if room == nil {
+		h.Counters.Strays++
+	}
+	return room
 }
 
 // arrived counts a piece that is in its buffer. count is not 0 if it was the last to leave.
@@ -55,6 +59,10 @@ func (s *session) arrived(rail int, m *message, count, length uint32) {
 
 // checkWhole ends a receive if all its pieces are there.
 func (c *Conn) checkWhole(m *message) {
+	if m.role != messageRole && m.ended && c.err == nil {
+		c.checkEnded(m)
+		return
+	}
 	// After a failure, the sender may have given up its memory while the pieces were
 	// read from it. They count only if it has said that they were delivered.
 	if m.pieces != m.total || m.whole || c.err != nil && !m.vouched() {
@@ -64,7 +72,9 @@ func (c *Conn) checkWhole(m *message) {
 	if !m.sized {
 		m.length = m.moved
 	}
-	c.steady = m.pieces == 1
+	if m.role == messageRole {
+		c.steady = m.pieces == 1
+	}
 	c.pass(m)
 }
 
@@ -74,13 +84,15 @@ func (c *Conn) pass(m *message) {
 		awaited := m.needsFrame || c.hub.traits.EndsEarly // see settleSend
 		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(awaited))
 	}
-	c.hub.Counters.MessagesReceived++
+	if m.role == messageRole {
+		c.hub.Counters.MessagesReceived++
+	}
 	c.finishReceive(m)
 }
 
 func (s *session) onSize(r *wire.Reader) bool {
 	m, length, pieces := s.readBuffer(r), r.Uint64(), r.Uint32()
-	if m == nil || m.conn.err != nil || r.Bad() || !m.conn.fits(m, length) {
+	if m == nil || m.conn.err != nil || m.role != messageRole && m.whole || r.Bad() || !m.conn.fits(m, length) {
 		return true
 	}
 	if pieces == 0 || !m.exposed || m.whole {

@@ -1,6 +1,9 @@
 package flow
 
-import "math/bits"
+import (
+	"iter"
+	"math/bits"
+)
 
 // list is a doubly linked list of records, oldest first.
 type list struct {
@@ -32,6 +35,19 @@ func (l *list) remove(m *message) {
 	}
 	m.place = nowhere
 	l.len--
+}
+
+// all yields the records, oldest first. The one that is yielded may leave the list.
+func (l *list) all() iter.Seq[*message] {
+	return func(yield func(*message) bool) {
+		for m := l.first; m != nil; {
+			next := m.newer
+			if !yield(m) {
+				return
+			}
+			m = next
+		}
+	}
 }
 
 // tagged is a list that also has a queue for each tag, so that matching costs the

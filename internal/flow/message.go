@@ -1,10 +1,12 @@
 package flow
 
 import (
+	"fmt"
 	"time"
 	"unsafe"
 
 	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
 )
 
 // message is the one record of a send or a receive buffer, from its post until
@@ -16,11 +18,37 @@ type message struct {
 	generation uint32 // counts its offers, so that a stale ticket finds nothing
 
 	// Most messages touch none of the rest, which therefore has cache lines of its own.
-	holes   []span                               // of a send: what has to go again
+	holes   []Span                               // of a send: what has to go again, last first
 	targets [transport.MaxRails]transport.Target // of the buffer that a send is matched with
 	payload []byte                               // of a message that came ahead of its receive
 	report  report                               // of a receive
+	sided
 }
+
+// sided is the part of a record that only one-sided transfers use.
+type sided struct {
+	spans   []Span  // of a put or a reply
+	remote  *remote // the window that a put goes to
+	window  *Window // that a reply reads, or that receives are posted in for an incoming put
+	signal  signal  // of an incoming put
+	stopped *wire.Error
+	stop    *stop
+	confirm bool // the sender waits for the receiver's word
+	packed  bool // its bytes travel in frames
+	ended   bool // an end frame has come for it
+}
+
+// role says what a record stands for.
+type role uint8
+
+const (
+	messageRole  role = iota
+	attachRole        // a question about a peer's window
+	putRole           // a put, where it leaves
+	incomingRole      // and where it lands
+	getRole           // a get, where it was asked for
+	replyRole         // and where it is answered
+)
 
 // life is the part of a record that is cleared whenever it is freed.
 type life struct {
@@ -48,6 +76,7 @@ type life struct {
 	total    uint32 // how many make a receive whole; 0: not known yet
 	inFlight uint32 // pieces at this end
 
+	role        role
 	place       place
 	delivery    delivery
 	slot        uint8 // in its request
@@ -61,7 +90,7 @@ type life struct {
 	needsFrame  bool // a frame has its length, or the send waits for the receiver's word
 	awaitsFrame bool // counted in Hub.awaitsFrames
 	logged      bool // as slow
-	unusual     bool // it has had holes, a payload or a report
+	unusual     bool // it has had holes, a payload, a report or another role
 }
 
 // place says which list holds a record.
@@ -74,6 +103,7 @@ const (
 	matched       // Conn.matched
 	moving        // session.sends
 	leaving       // session.leaving
+	queued        // oneSided.queued
 )
 
 // delivery is how an offered buffer can be filled.
@@ -84,12 +114,6 @@ const (
 	copyOnly           // it has not been exposed to pieces
 	bulkOnly           // the CPU must not write it
 )
-
-// span is a part of a message.
-type span struct {
-	offset uint64
-	length uint64
-}
 
 // A write's 32 bits of completion data are the buffer's ticket and a count. The
 // last piece of a message counts them all, and the others say 0.
@@ -113,6 +137,8 @@ func (h *Hub) newMessage(c *Conn) *message {
 	return m
 }
 
+var tooManyRecords = fmt.Sprintf("at most %d messages may be pending in a domain", maxRecords-GroupMax)
+
 // full tells whether a request might need a record that no ticket can name.
 func (h *Hub) full() bool { return h.records > maxRecords-GroupMax }
 
@@ -121,7 +147,13 @@ func (h *Hub) free(m *message) {
 		if m.payload != nil {
 			h.payloads.Put(m.payload)
 		}
-		m.holes, m.payload, m.report = nil, nil, report{}
+		if m.stop != nil {
+			m.stop.message = nil
+		}
+		if m.holes = m.holes[:0]; cap(m.holes) > 1 { // a put of one span allocates nothing
+			m.holes = nil
+		}
+		m.payload, m.report, m.sided = nil, report{}, sided{}
 	}
 	m.life = life{}
 	m.newer, h.spare = h.spare, m
@@ -144,6 +176,11 @@ func (h *Hub) offered(ticket uint32) *message {
 }
 
 func (m *message) bytes(size uint64) []byte { return unsafe.Slice((*byte)(m.data), size) }
+
+// holdsMemory tells whether a record has yet to give back a caller's buffer or a window.
+func (m *message) holdsMemory() bool {
+	return m.request != nil || m.role == replyRole && m.window != nil
+}
 
 func (m *message) onDevice() bool { return m.region != nil && m.region.Device }
 

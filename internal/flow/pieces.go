@@ -15,7 +15,8 @@ import (
 type piece struct {
 	session *session
 	message *message // nil for an empty piece, or one whose connection has failed
-	offset  uint64
+	offset  uint64   // in this end's memory
+	remote  uint64   // and in the peer's
 	length  uint32
 	data    uint32 // the ticket and the count
 	tag     uint64 // under sendrecv
@@ -58,8 +59,14 @@ func (s *session) startPieces() (blocked bool) {
 	var refusing transport.RailSet
 	for s.next != nil && before(s.posted, s.limit) {
 		m := s.next
-		if m.whole || m.cut == m.length && len(m.holes) == 0 {
+		if m.whole || m.cut == m.length && len(m.holes) == 0 || m.role != messageRole && m.stopped != nil {
 			s.next = m.newer
+			continue
+		}
+		if m.role != messageRole && m.packed {
+			if !s.pack(m) {
+				break
+			}
 			continue
 		}
 		striped, rails := s.striped(m.length), s.open&^refusing
@@ -79,14 +86,14 @@ func (s *session) startPieces() (blocked bool) {
 
 // startPiece tells whether it got anywhere.
 func (s *session) startPiece(m *message, rail int, striped bool) bool {
-	l, rest := &s.lanes[rail], span{m.cut, m.length - m.cut}
+	l, rest := &s.lanes[rail], Span{m.cut, m.cut, m.length - m.cut}
 	if len(m.holes) > 0 {
 		rest = m.holes[len(m.holes)-1]
 	}
-	length := min(rest.length, s.longestPiece(l, m.length, striped))
-	p := piece{session: s, message: m, offset: rest.offset, length: uint32(length), data: m.ticket << countBits, sentAt: s.watch.clock}
-	last := length == rest.length && (len(m.holes) == 0 || len(m.holes) == 1 && m.cut == m.length)
-	counted := last && m.pieces < maxCount && (s.hub.traits.Lengths || s.hub.traits.Tagged)
+	length := min(rest.Length, s.longestPiece(l, m.length, striped))
+	p := piece{session: s, message: m, offset: rest.Local, remote: rest.Remote, length: uint32(length), data: m.ticket << countBits, sentAt: s.watch.clock}
+	last := length == rest.Length && (len(m.holes) == 0 || len(m.holes) == 1 && m.cut == m.length)
+	counted := last && m.pieces < maxCount && (s.hub.traits.Lengths || s.hub.traits.Tagged) && (m.role == messageRole || !m.confirm)
 	if counted {
 		p.data |= m.pieces + 1
 	}
@@ -134,7 +141,7 @@ func (m *message) cutOff(length uint64) {
 		return
 	}
 	hole := &m.holes[last]
-	if hole.offset, hole.length = hole.offset+length, hole.length-length; hole.length == 0 {
+	if *hole = (Span{hole.Local + length, hole.Remote + length, hole.Length - length}); hole.Length == 0 {
 		m.holes = m.holes[:last]
 	}
 }
@@ -153,7 +160,7 @@ func (s *session) post(rail int, p *piece) bool {
 	}
 	posting := transport.Piece{Op: ops.Next()}
 	if m != nil {
-		key, err := m.key(rail, h.traits.NeedsSources)
+		key, err := m.region.key(rail, h.traits.NeedsSources)
 		if err != nil {
 			m.conn.abortOver("post a transfer", err)
 			return false
@@ -164,7 +171,10 @@ func (s *session) post(rail int, p *piece) bool {
 	switch {
 	case !h.traits.Tagged:
 		target := m.targets[rail]
-		target.Address += p.offset
+		if m.role == putRole {
+			target = m.remote.targets[rail]
+		}
+		target.Address += p.remote
 		err = l.link.Write(posting, target, p.data)
 	case p.kind == sendPiece:
 		err = l.link.SendTagged(posting, p.tag)
@@ -222,7 +232,7 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 	if delivered {
 		m.moved += uint64(p.length)
 	} else {
-		m.holes, m.unusual = append(m.holes, span{p.offset, uint64(p.length)}), true
+		m.holes, m.unusual = append(m.holes, Span{p.offset, p.remote, uint64(p.length)}), true
 	}
 	if m.inFlight == 0 && m.place == moving {
 		s.settleSend(m)
@@ -236,9 +246,10 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 func (s *session) settleSend(m *message) {
 	switch {
 	case m.whole:
-		m.conn.complete(m, nil)
+		m.conn.complete(m, m.failure())
+	case m.role != messageRole && m.stop != nil: // its fence gives the memory back
 	case m.moved == m.length && !m.needsFrame:
-		m.conn.giveBack(m, nil)
+		m.conn.release(m, nil)
 	}
 }
 
@@ -248,7 +259,7 @@ func (s *session) onPassed(r *wire.Reader) bool {
 	for m := s.sends.first; m != nil; m = m.newer {
 		if m.number == number && m.conn.number == conn {
 			if m.whole = true; m.inFlight == 0 {
-				m.conn.complete(m, nil)
+				m.conn.complete(m, m.failure())
 			}
 			break
 		}

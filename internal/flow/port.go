@@ -90,9 +90,23 @@ func (h *Hub) replace(p *port) {
 func (h *Hub) announceChange(p *port) {
 	if p.owner == nil {
 		h.changes++
+		h.activateWindows()
 	}
 	for _, s := range h.users(p) {
 		s.pause()
+	}
+}
+
+// activateWindows counts the peers among the active ones that may put at any time,
+// although nothing waits on them.
+func (h *Hub) activateWindows() {
+	if len(h.windows) == 0 {
+		return
+	}
+	for _, p := range h.node.Peers() {
+		if sessionOf(p).exposed > 0 {
+			p.Activate()
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
@@ -88,7 +89,7 @@ func (c *Conn) offer(m *message, tag, room uint64) {
 	b = append(order.AppendUint32(order.AppendUint32(b, m.ticket), s.promise()), byte(m.delivery))
 	var err error
 	if m.exposed && !h.traits.Tagged {
-		b, err = s.appendTargets(b, m)
+		b, err = s.appendTargets(b, m.region, m.data, 0)
 	} else {
 		b = g.append(b)
 	}
@@ -117,17 +118,17 @@ func (s *session) readWay(r *wire.Reader) (targets []byte, g guess, ok bool) {
 }
 
 // appendTargets leaves out a rail whose port is being replaced: the round that
-// follows brings its key.
-func (s *session) appendTargets(b []byte, m *message) (_ []byte, err error) {
+// follows brings its key. Where memory has no keys, a window's id stands in for one.
+func (s *session) appendTargets(b []byte, region *Region, data unsafe.Pointer, window uint64) (_ []byte, err error) {
 	b = append(b, byte(len(s.lanes)))
 	traits := &s.hub.traits
 	for rail := range s.lanes {
-		var target transport.Target
+		target := transport.Target{Key: window}
 		if s.lanes[rail].port.open() || !traits.KeysFollowPort {
-			if key, keyErr := m.key(rail, traits.NeedsTargets); keyErr == nil {
-				target = m.target(key)
-			} else {
+			if key, keyErr := region.key(rail, traits.NeedsTargets); keyErr != nil {
 				err = keyErr
+			} else if key.Valid {
+				target = targetOf(data, key)
 			}
 		}
 		b = order.AppendUint64(order.AppendUint64(b, target.Address), target.Key)
@@ -236,7 +237,7 @@ func (s *session) onFill(r *wire.Reader) bool {
 	if m == nil || m.conn.err != nil {
 		return true
 	}
-	if r.Bad() || m.pieces > 0 || m.whole {
+	if r.Bad() || m.pieces > 0 || m.whole || m.role != messageRole {
 		return false
 	}
 	if c := m.conn; c.fits(m, uint64(len(payload))) {
@@ -258,13 +259,18 @@ func (c *Conn) fill(m *message, payload []byte) {
 // finishReceive ends a receive that has its message, unless the provider still
 // holds its buffer for a guess.
 func (c *Conn) finishReceive(m *message) {
-	b := &m.request.Buffers[m.slot]
-	b.Size, b.Tag, m.whole = m.length, m.tag, true
-	if m.inFlight == 0 {
-		c.complete(m, nil)
-	} else {
+	if m.whole = true; m.role == messageRole {
+		b := &m.request.Buffers[m.slot]
+		b.Size, b.Tag = m.length, m.tag
+	}
+	switch {
+	case m.inFlight > 0:
 		m.since = c.hub.node.Now() // see watchReceives
 		c.match(m)
+	case m.role == incomingRole:
+		c.arrivedWhole(m)
+	default:
+		c.complete(m, m.failure())
 	}
 }
 

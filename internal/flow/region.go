@@ -3,6 +3,7 @@ package flow
 import (
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
@@ -20,6 +21,9 @@ type Region struct {
 	user   *Conn // of those, unless shared
 	shared bool
 	unused chan struct{} // closed with the last use, while a fence waits
+
+	windows     []*Window // that a fence has to close
+	openWindows int       // whose own fences have not ended
 }
 
 // AddRegion gives a region the number by which requests name it, which is never 0.
@@ -31,21 +35,26 @@ func (h *Hub) AddRegion(r *Region) (uint32, error) {
 	return r.id, nil
 }
 
-// Fence takes a region out of use, and aborts the connections that have requests
-// pending on it. It returns nil if nothing touches the memory any more, and otherwise
+// Fence takes a region out of use, closes its windows, and aborts the connections that have
+// requests pending on it. It returns nil if nothing touches the memory any more, and otherwise
 // a channel that is closed when that is so.
 func (h *Hub) Fence(r *Region) <-chan struct{} {
 	const cause = "memory was deregistered with requests pending"
 	h.regions.remove(r.id)
+	windows := r.windows
+	r.windows = nil
+	for _, w := range windows {
+		w.Close()
+	}
 	if r.uses > 0 && !r.shared {
 		r.user.Abort(wire.Closed, cause)
 	}
 	for i := 0; r.uses > 0 && r.shared && i < len(h.messages); i++ {
-		if m := h.messages[i]; m.region == r {
+		if m := h.messages[i]; m.region == r && m.request != nil {
 			m.conn.Abort(wire.Closed, cause)
 		}
 	}
-	if r.uses > 0 {
+	if r.uses+r.openWindows > 0 {
 		r.unused = make(chan struct{})
 	}
 	return r.unused
@@ -57,7 +66,7 @@ func (r *Region) covers(b *Buffer, op Op) bool {
 		return false
 	}
 	offset := uintptr(b.Data) - r.Addr
-	return offset <= r.Size && uintptr(b.Size) <= r.Size-offset && (!r.ReadOnly || op == Send)
+	return offset <= r.Size && uintptr(b.Size) <= r.Size-offset && (!r.ReadOnly || op.sends())
 }
 
 // refusal says why a buffer is not covered.
@@ -65,7 +74,7 @@ func (r *Region) refusal(b *Buffer, op Op) string {
 	switch {
 	case r == nil:
 		return "a buffer's memory handle is not registered with this domain"
-	case r.ReadOnly && op != Send:
+	case r.ReadOnly && !op.sends():
 		return "a receive buffer is registered only for sending"
 	}
 	return fmt.Sprintf("a buffer of %d bytes at %#x lies outside its registered %d bytes at %#x", b.Size, uintptr(b.Data), r.Size, r.Addr)
@@ -80,7 +89,12 @@ func (r *Region) use(c *Conn) {
 }
 
 func (r *Region) unuse() {
-	if r.uses--; r.uses == 0 && r.unused != nil {
+	r.uses--
+	r.checkUnused()
+}
+
+func (r *Region) checkUnused() {
+	if r.unused != nil && r.uses+r.openWindows == 0 {
 		close(r.unused)
 	}
 }
@@ -91,11 +105,11 @@ var (
 	noKey           transport.Key
 )
 
-// key returns a record's registration on a rail whose port is open.
-func (m *message) key(rail int, needed bool) (*transport.Key, error) {
+// key returns the registration of r, which may be nil, on a rail whose port is open.
+func (r *Region) key(rail int, needed bool) (*transport.Key, error) {
 	switch {
-	case m.region != nil && m.region.Keys != nil:
-		if key := &m.region.Keys[rail]; key.Valid {
+	case r != nil && r.Keys != nil:
+		if key := &r.Keys[rail]; key.Valid {
 			return key, nil
 		}
 		return nil, errKeyLost
@@ -105,10 +119,7 @@ func (m *message) key(rail int, needed bool) (*transport.Key, error) {
 	return &noKey, nil
 }
 
-// target returns where a peer writes to reach a receive buffer.
-func (m *message) target(key *transport.Key) transport.Target {
-	if !key.Valid {
-		return transport.Target{}
-	}
-	return transport.Target{Address: uint64(uintptr(m.data) - key.Origin), Key: key.Remote}
+// targetOf returns where a peer writes to reach registered memory.
+func targetOf(data unsafe.Pointer, key *transport.Key) transport.Target {
+	return transport.Target{Address: uint64(uintptr(data) - key.Origin), Key: key.Remote}
 }

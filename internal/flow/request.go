@@ -32,7 +32,17 @@ const (
 	// Peek is a Recv of one buffer, on a connection that announces its messages. One
 	// that does not fit stays queued, and the size reported then exceeds the buffer.
 	Peek
+	// Attach asks the peer about the window of its Transfer, which puts and signals
+	// may name from then on. Its buffer's size and tag become the window's size and [Rights].
+	Attach
+	// Put writes spans of its buffer into a peer's window, and may then signal.
+	Put
+	// Get fills spans of its buffer from a peer's window.
+	Get
 )
+
+// sends tells whether the request belongs on the end that dialled.
+func (op Op) sends() bool { return op == Send || op == Attach || op == Put }
 
 // Buffer is a caller's memory. Go memory must stay pinned until its request is done.
 type Buffer struct {
@@ -59,7 +69,8 @@ type Request struct {
 	remaining uint8 // buffers
 	failure   wire.Kind
 
-	Buffers [GroupMax]Buffer
+	Buffers  [GroupMax]Buffer
+	Transfer Transfer
 }
 
 // A request's state is pending, or done plus the kind of its failure, or the

@@ -165,7 +165,7 @@ func (s *session) sendDrained() {
 		if m.pieces > 0 {
 			m.conn.sendReport(m)
 			if m.pieces = 0; s.hub.traits.EndsEarly {
-				m.cut, m.moved, m.holes = 0, 0, nil
+				m.rewind()
 			}
 		}
 	}
@@ -269,34 +269,37 @@ func (s *session) resume() {
 // piece may have landed although the sender never heard so, and one may have been
 // delivered although its completion was lost with a port.
 func (c *Conn) applyReports() {
-	for m := c.matched.first; m != nil; {
-		next := m.newer
+	for m := range c.matched.all() {
 		switch {
-		case m.whole || m.report.pieces == 0:
-		case m.vouched():
+		case m.whole:
+		case m.vouched() || m.role != messageRole && m.ended:
 			c.pass(m)
-		default:
+		case m.report.pieces > 0:
 			m.moved, m.pieces, m.total, m.report = m.report.delivered, 0, 0, report{}
 		}
-		m = next
 	}
 }
 
-// rekey tells the sender the new keys of the buffers that it may write to.
+// rekey tells the sender the new keys of the buffers and windows that it may write to.
 func (c *Conn) rekey() {
 	s := c.session
 	var err error
 	for _, m := range [...]*message{c.matched.first, c.posted.first} {
 		for ; m != nil && err == nil; m = m.newer {
-			if m.exposed {
+			if m.exposed && m.role != incomingRole && m.size > 0 {
 				var b []byte
-				b, err = s.appendTargets(order.AppendUint32(c.frame(rekeyFrame, 4+s.waySize()), m.number), m)
+				b, err = s.appendTargets(order.AppendUint32(c.frame(rekeyFrame, 4+s.waySize()), m.number), m.region, m.data, 0)
 				s.peer.Commit(b, wire.Urgent)
 			}
 		}
 	}
 	if err != nil {
 		c.abortOver("register a receive buffer again", err)
+	}
+	for i := 0; c.sided != nil && c.err == nil && i < len(c.sided.windows); i++ {
+		if w := c.sided.windows[i]; w.attached && !w.closing {
+			w.describe()
+		}
 	}
 }
 
@@ -310,7 +313,7 @@ func (s *session) onRekey(r *wire.Reader) bool {
 	for _, m := range [...]*message{s.sends.first, c.heard.first} {
 		for ; m != nil; m = m.newer {
 			if m.number == number && m.conn == c {
-				m.setTargets(targets)
+				setTargets(&m.targets, targets)
 				return true
 			}
 		}

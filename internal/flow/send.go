@@ -1,6 +1,9 @@
 package flow
 
-import "github.com/weft/weft/internal/wire"
+import (
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/internal/wire"
+)
 
 // send starts a send. With an offer at hand it leaves at once. Without one, a
 // small message goes ahead if it has the credit, and any other waits.
@@ -119,7 +122,7 @@ func (s *session) onOffer(r *wire.Reader) bool {
 	}
 	m.size, m.ticket, m.delivery = order.Uint64(fixed[12:]), order.Uint32(fixed[20:]), delivery(fixed[28])
 	m.number, m.position = c.offers-1, s.peer.Delivered()
-	m.setTargets(targets)
+	setTargets(&m.targets, targets)
 	if ok = s.takeGuess(g, m); m.request != nil {
 		c.unlist(m)
 		s.hub.await(m, false)
@@ -142,9 +145,9 @@ func (c *Conn) waitingFor(tag uint64) *message {
 	return nil
 }
 
-func (m *message) setTargets(encoded []byte) {
+func setTargets(targets *[transport.MaxRails]transport.Target, encoded []byte) {
 	for rail := 0; len(encoded) >= 16; rail, encoded = rail+1, encoded[16:] {
-		m.targets[rail].Address, m.targets[rail].Key = order.Uint64(encoded), order.Uint64(encoded[8:])
+		targets[rail].Address, targets[rail].Key = order.Uint64(encoded), order.Uint64(encoded[8:])
 	}
 }
 

@@ -32,19 +32,20 @@ type guess struct {
 // ask is the sender's first step.
 func (s *session) ask(rail int, p piece) {
 	m := p.message
-	b := order.AppendUint32(order.AppendUint64(m.conn.frameFor(askFrame, m, 14), p.offset), p.length)
+	b := order.AppendUint64(order.AppendUint64(m.conn.frameFor(askFrame, m, 22), m.windowID()), p.remote)
+	b = order.AppendUint32(b, p.length)
 	s.peer.Commit(append(b, byte(p.data&maxCount), byte(rail)), wire.Urgent)
 	s.lanes[rail].asked.Push(p)
 }
 
 func (s *session) onAsk(r *wire.Reader) bool {
-	m := s.readBuffer(r)
+	m, window := s.readBuffer(r), r.Uint64()
 	p, rail := piece{session: s, offset: r.Uint64(), length: r.Uint32(), data: uint32(r.Uint8()), kind: receivePiece}, int(r.Uint8())
 	if r.Bad() || !s.hub.traits.Tagged || rail >= len(s.lanes) || s.lanes[rail].asks.Len() >= windowPieces {
 		return false
 	}
-	if m != nil && m.conn.err == nil {
-		if !m.exposed || m.whole || p.length == 0 || p.offset > m.size || uint64(p.length) > m.size-p.offset {
+	if m != nil && m.conn.err == nil && m.welcomes(window) {
+		if room, _ := m.reach(window, p.offset, uint64(p.length)); !m.exposed || m.whole || room == nil {
 			return false
 		}
 		p.message = m
@@ -55,6 +56,19 @@ func (s *session) onAsk(r *wire.Reader) bool {
 		s.peer.Wake()
 	}
 	return true
+}
+
+// welcomes tells whether receives are still posted for a record. It gives an incoming
+// put the memory of the window that its first ask names.
+func (m *message) welcomes(window uint64) bool {
+	if m.role == incomingRole {
+		if w := m.conn.writableWindow(window); w == nil || w.closing || m.window != nil && m.window != w {
+			m.stopped = errRevoked
+		} else {
+			m.window, m.region, m.data = w, w.region, w.data()
+		}
+	}
+	return m.failure() == nil
 }
 
 // postTagged posts what waits for that, and tells whether any is left.
@@ -98,7 +112,7 @@ func (s *session) onClear(r *wire.Reader) bool {
 		s.peer.Wake()
 		return true
 	}
-	wanted := p.message != nil // a receiver says that it has closed before it refuses
+	wanted := p.message != nil && p.message.failure() == nil // a receiver says why before it refuses
 	s.sendEnded(rail, &p, false)
 	return !wanted
 }
@@ -123,6 +137,8 @@ func (s *session) receiveEnded(rail int, p *piece, length uint32, ok bool) {
 		m.conn.finishReceive(m)
 	case ok && length > 0:
 		s.arrived(rail, m, p.data&maxCount, length)
+	case m.role != messageRole && m.ended && m.conn.err == nil:
+		m.conn.checkEnded(m)
 	}
 }
 
@@ -143,7 +159,7 @@ func (s *session) makeGuess(m *message, room uint64) guess {
 		return guess{}
 	}
 	l, p := &s.lanes[rail], piece{session: s, message: m, length: uint32(min(room, uint64(s.maxPiece))), data: 1, kind: guessPiece}
-	if _, err := m.key(rail, s.hub.traits.NeedsTargets); err != nil || !s.post(rail, &p) {
+	if _, err := m.region.key(rail, s.hub.traits.NeedsTargets); err != nil || !s.post(rail, &p) {
 		return guess{}
 	}
 	l.receiving.add(p.length)
@@ -218,6 +234,19 @@ func (s *session) dropUnposted(rail int) {
 		g.message.guessed = g.rail != rail
 		return g.rail == rail
 	})
+}
+
+// holds tells whether a chosen piece of some message is posted on a rail, or waits to be.
+func (s *session) holds(rail int, chosen func(*piece) bool) bool {
+	l := &s.lanes[rail]
+	for _, waiting := range [...]*queue.Deque[piece]{&l.asked, &l.cleared, &l.asks} {
+		for i := range waiting.Len() {
+			if p := waiting.At(i); p.message != nil && chosen(p) {
+				return true
+			}
+		}
+	}
+	return s.carries(rail, chosen)
 }
 
 // emptyUnposted takes a failed connection's memory out of the pieces that wait.

@@ -27,7 +27,7 @@ type session struct {
 
 	credit
 	outbound, inbound connTable
-	draining          []*Conn // have failed, and pieces may still touch their memory
+	draining          []fenced
 	guesses           []guess // the peer's, which wait for their sends
 	round             round
 	watch             watch

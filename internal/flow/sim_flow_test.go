@@ -19,7 +19,11 @@ type request struct {
 }
 
 func (h *host) post(c *Conn, op Op, buffers ...*buffer) *request {
-	r := &request{Request: Request{Connection: c.ID(), Op: op, Count: uint16(len(buffers))}, conn: c, buffers: buffers}
+	return h.submit(&request{Request: Request{Op: op}}, c, buffers...)
+}
+
+func (h *host) submit(r *request, c *Conn, buffers ...*buffer) *request {
+	r.Connection, r.Count, r.conn, r.buffers = c.ID(), uint16(len(buffers)), c, buffers
 	for i, b := range buffers {
 		r.Buffers[i] = Buffer{Data: unsafe.Pointer(unsafe.SliceData(b.bytes)), Size: uint64(len(b.bytes)), Tag: b.tag, Region: h.register(b)}
 	}

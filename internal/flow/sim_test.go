@@ -17,7 +17,7 @@ var (
 )
 
 // TestSimulation checks, under a seeded schedule of faults, that each message
-// arrives once, whole and in order; that memory is never touched after it was
+// arrives once, whole and in order; that each signal shows once, and after its data; that memory is never touched after it was
 // handed back; that only what the schedule aborted or killed fails, and then at
 // both ends; and that nothing is left at the end.
 func TestSimulation(t *testing.T) {
@@ -25,7 +25,7 @@ func TestSimulation(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
-			simulate(w)
+			simulate(w, total)
 			for _, h := range w.hosts {
 				total["resent"] += h.node.Counters.Resent
 				total["fences"] += h.hub.Counters.Fences
@@ -46,7 +46,7 @@ func TestSimulation(t *testing.T) {
 
 func pick[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choices))] }
 
-func simulate(w *world) {
+func simulate(w *world, total map[string]uint64) {
 	tr := pick(w, rdma, connected, sendRecv)
 	tr.ownPorts = tr.ownPorts || tr.tagged && w.chance(0.3)
 	tr.keysFollowPort, tr.noLengths, tr.refusals = !tr.ownPorts && w.chance(0.5), w.chance(0.25), w.chance(0.5)
@@ -66,6 +66,7 @@ func simulate(w *world) {
 	for range 6 {
 		w.addRandomFlow()
 	}
+	w.addRandomSharing()
 	// One outage at a time, since two in a row can rightly look like a death.
 	for range 12 {
 		w.run(time.Duration(w.rand.IntN(60)) * time.Millisecond)
@@ -77,8 +78,11 @@ func simulate(w *world) {
 				return false
 			}
 		}
-		return true
+		return !slices.ContainsFunc(w.sharings, func(s *sharing) bool { return !s.over() || !s.signalsShown() })
 	})
+	for _, s := range w.sharings {
+		s.count(total)
+	}
 	w.weather = weather{}
 	w.finish()
 }
@@ -105,6 +109,11 @@ func (w *world) addRandomFlow() {
 	})
 }
 
+func (w *world) addRandomSharing() {
+	s := w.share(w.living(), w.living(), 20+w.rand.IntN(60))
+	s.rate, s.cancels, s.revokes = pick(w, 0.03, 0.2, 0.9), pick(w, 0, 0.002, 0.05), pick(w, 0, 0.002, 0.02)
+}
+
 // over tells whether a flow has delivered all, or has failed at both ends.
 func (f *flow) over() bool {
 	if f.complete() {
@@ -119,7 +128,9 @@ func (f *flow) over() bool {
 func (w *world) strike(rails int) {
 	a, b := w.living(), w.living()
 	outage := func(longest time.Duration) {
-		w.addRandomFlow()
+		if w.addRandomFlow(); w.chance(0.5) {
+			w.addRandomSharing()
+		}
 		w.after(time.Duration(w.rand.Int64N(int64(longest))), w.abortSomething)
 		w.run(time.Duration(w.rand.Int64N(int64(longest))))
 	}

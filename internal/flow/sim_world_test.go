@@ -64,13 +64,14 @@ type weather struct {
 
 // world is some hosts, a network and a clock, all driven by one seed.
 type world struct {
-	t       testing.TB
-	seed    uint64
-	rand    *rand.Rand
-	now     time.Duration
-	weather weather
-	hosts   []*host
-	flows   []*flow
+	t        testing.TB
+	seed     uint64
+	rand     *rand.Rand
+	now      time.Duration
+	weather  weather
+	hosts    []*host
+	flows    []*flow
+	sharings []*sharing
 
 	events     eventQueue
 	lastEvent  int
@@ -133,6 +134,9 @@ func (w *world) step() {
 	for _, f := range w.flows {
 		f.advance()
 	}
+	for _, s := range w.sharings {
+		s.advance()
+	}
 	for _, h := range w.hosts {
 		h.turn()
 	}
@@ -187,7 +191,11 @@ func (w *world) finish() {
 		}
 		return true
 	})
-	w.flows = nil
+	for _, s := range w.sharings {
+		s.check()
+		w.until(2*time.Second, "close every window", s.close)
+	}
+	w.flows, w.sharings = nil, nil
 	for _, h := range w.hosts {
 		if !h.dead {
 			w.until(time.Minute, h.name+" comes to rest", func() bool { return h.hub.TickInterval() == 0 })
@@ -204,7 +212,8 @@ func (w *world) finish() {
 func (h *host) residue() string {
 	hub := h.hub
 	held := map[string]int{"peers": len(hub.node.Peers()), "links": h.links, "requests": hub.requests, "awaiting frames": hub.awaitsFrames,
-		"exposed": hub.exposed, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len()}
+		"exposed": hub.exposed, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len(),
+		"windows": len(hub.windows)}
 	if h.traits.eagerMax >= 0 && !h.traits.device {
 		held["credit"] = creditPool - hub.creditLeft
 	}

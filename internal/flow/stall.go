@@ -121,7 +121,7 @@ func (s *session) watchOldest(step time.Duration) {
 		w.askedAt = w.futile
 		s.pause()
 	}
-	if m.request == nil {
+	if !m.holdsMemory() {
 		return
 	}
 	patience := wire.WithMargin(s.hub.config.PeerTimeout)

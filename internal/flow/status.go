@@ -12,7 +12,7 @@ const slowRequest = time.Minute
 
 // Wait describes the oldest request of a connection.
 type Wait struct {
-	Request string // "send" or "receive"
+	Request string // "send", "receive", "attach", "put" or "get"
 	Tag     uint64
 	Size    uint64
 	For     time.Duration
@@ -29,6 +29,8 @@ type Status struct {
 
 var stateNames = [...]string{dialing: "connecting", knocking: "connecting", open: "open", draining: "draining", ended: "failed"}
 
+var roleNames = [...]string{attachRole: "attach", putRole: "put", getRole: "get"}
+
 // Status describes the connection.
 func (c *Conn) Status() Status {
 	status := Status{Sends: c.outbound, State: stateNames[c.state], Pending: c.pending}
@@ -44,6 +46,9 @@ func (c *Conn) requests() iter.Seq[*message] {
 		lists := []*list{&c.matched, &c.posted.list}
 		if c.outbound && c.exposed > 0 {
 			lists = append(lists, &c.session.sends)
+		}
+		if c.sided != nil {
+			lists = append(lists, &c.sided.queued)
 		}
 		for _, l := range lists {
 			for m := l.first; m != nil; m = m.newer {
@@ -73,6 +78,8 @@ func (c *Conn) describe(m *message) *Wait {
 		wait.Request, wait.Size = "send", m.length
 	}
 	switch {
+	case m.role != messageRole:
+		wait.Request, wait.Tag = roleNames[m.role], 0
 	case m.place == posted && c.outbound:
 		wait.Reason = "the peer has not posted its receive"
 	case m.place == posted:

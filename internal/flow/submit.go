@@ -35,6 +35,8 @@ func (h *Hub) Submit(r *Request) {
 		c.send(r, regions[0])
 	case Flush:
 		c.flush(r, regions[:r.Count])
+	case Attach, Put, Get:
+		c.submitOneSided(r, regions[0])
 	default:
 		// The request may end with its last buffer, and is then the caller's again.
 		for slot, region := range regions[:r.Count] {
@@ -43,6 +45,22 @@ func (h *Hub) Submit(r *Request) {
 			m.size = r.Buffers[slot].Size
 			c.receive(m)
 		}
+	}
+}
+
+// submitOneSided starts a request that concerns a window. If its spans or its window
+// are wrong it fails alone, since nothing is matched by its place in line.
+func (c *Conn) submitOneSided(r *Request, region *Region) {
+	m := c.hub.newMessage(c)
+	switch c.adopt(m, r, 0, region); {
+	case c.err != nil:
+		c.complete(m, c.err)
+	case r.Op == Attach:
+		c.attach(m, r.Transfer.Window)
+	case r.Op == Put:
+		c.put(m, &r.Transfer)
+	default:
+		c.get(m, &r.Transfer)
 	}
 }
 
@@ -60,18 +78,18 @@ func (c *Conn) adopt(m *message, r *Request, slot int, region *Region) {
 // refusal returns what is wrong with a request, if anything, and finds its regions.
 func (c *Conn) refusal(r *Request, regions *[GroupMax]*Region) string {
 	switch {
-	case r.Op > Peek || r.Count < 1 || r.Count > GroupMax || r.Count > 1 && r.Op != Recv && r.Op != Flush:
+	case r.Op > Get || r.Count < 1 || r.Count > GroupMax || r.Count > 1 && r.Op != Recv && r.Op != Flush:
 		return fmt.Sprintf("a request cannot have %d buffers", r.Count)
 	case c.state == dialing:
 		return "the connection is not established yet"
-	case c.outbound != (r.Op == Send):
+	case c.outbound != r.Op.sends():
 		return "a connection carries messages only from the end that dialled to the end that accepted"
 	case r.Op == Peek && !c.announces:
 		return "only a connection that announces its messages can be peeked at"
 	case c.pending+int(r.Count) > MaxRequests && r.Op != Flush:
 		return fmt.Sprintf("at most %d messages may be pending on a connection", MaxRequests)
 	case c.hub.full():
-		return fmt.Sprintf("at most %d messages may be pending in a domain", maxRecords-GroupMax)
+		return tooManyRecords
 	}
 	for i := range r.Count {
 		switch b := &r.Buffers[i]; {

@@ -109,7 +109,7 @@ type Events struct {
 	Landed func(rail int, data, length uint32)
 	// Locate returns where part of a peer's write belongs, or nil if nowhere, for
 	// a transport whose receiver does the copying.
-	Locate func(data uint32, address uint64, length int) []byte
+	Locate func(data uint32, to Target, length int) []byte
 	// PortFailed asks for the port that a rail's links share to be replaced.
 	PortFailed func(rail int)
 	// Failed reports that the transport is of no more use, and Log anything less.
@@ -172,7 +172,7 @@ type Piece struct {
 }
 
 // Target is where a write goes. In memory that is not registered, the address
-// is an offset into the receive buffer.
+// is an offset into the receive buffer, and the key means something only to [Events.Locate].
 type Target struct{ Address, Key uint64 }
 
 // Key is a range's registration on one rail.

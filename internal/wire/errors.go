@@ -28,6 +28,8 @@ const (
 	Fabric
 	// Internal means that weft itself failed.
 	Internal
+	// Revoked means that the peer has closed a window, or never had it. The connection lives.
+	Revoked
 )
 
 // Error is a failure with its kind and, where one is involved, its peer.

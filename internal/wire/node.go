@@ -224,7 +224,7 @@ func (n *Node) Report(err *Error) {
 		return
 	}
 	level := slog.LevelWarn
-	if err.reported = true; err.Kind == PeerClosed {
+	if err.reported = true; err.Kind == PeerClosed || err.Kind == Revoked {
 		level = slog.LevelInfo
 	}
 	n.config.Log(level, err.Error())

@@ -17,6 +17,7 @@ type stream struct {
 	handed   uint32 // the first number that was never handed to the network
 	hurry    bool   // the last packet does not wait for more frames
 	awaited  bool   // the session wants to hear when packets are handed over
+	backlog  bool   // and when some are acknowledged
 	lastData uint32 // one past the latest packet that is worth lingering for
 
 	expected uint32   // the next number to deliver
@@ -127,6 +128,16 @@ func (p *Peer) split(last *packet) {
 	}
 }
 
+// PacketRoom returns the size of the largest frame that fits in one packet.
+func (p *Peer) PacketRoom() int { return p.maxPacket - HeaderSize }
+
+// Backlogged tells whether so many packets are unacknowledged. If so, the session is
+// flushed again at the next acknowledgement.
+func (p *Peer) Backlogged(packets int) bool {
+	p.backlog = p.packets.Len() >= packets
+	return p.backlog
+}
+
 // Position returns the place in the stream just behind the latest frame.
 func (p *Peer) Position() uint32 { return p.acked + uint32(p.packets.Len()) }
 
@@ -228,8 +239,8 @@ func (p *Peer) Acknowledge(position uint32) {
 		p.sent = max(p.sent-1, 0)
 	}
 	p.lastAnswer, p.headSince, p.headLosses = p.node.now, p.node.now, 0
-	if p.sent < p.packets.Len() && (p.hurry || p.packets.Len()-p.sent > 1) {
-		p.blockedTicks = 0
+	if p.backlog || p.sent < p.packets.Len() && (p.hurry || p.packets.Len()-p.sent > 1) {
+		p.blockedTicks, p.backlog = 0, false
 		p.Wake()
 	}
 }

@@ -24,6 +24,7 @@ const (
 	addressAt = 0  // 8 bytes: where the chunk belongs at the receiver
 	dataAt    = 8  // 4 bytes: the write's completion data
 	lastAt    = 12 // 1 byte: whether the chunk ends its write
+	keyAt     = 16 // 8 bytes: the key of its target
 )
 
 var errUntaken = errors.New("the peer closed its ring before it had taken the piece")
@@ -45,9 +46,9 @@ type port struct {
 // A write is a piece on its way.
 type write struct {
 	op, data uint32
-	rest     []byte // what has yet to be copied into the ring
-	address  uint64 // where that belongs
-	end      uint64 // the ring's position after the last chunk, once there is no rest
+	rest     []byte           // what has yet to be copied into the ring
+	to       transport.Target // where that belongs
+	end      uint64           // the ring's position after the last chunk, once there is no rest
 }
 
 func (p *port) open() {
@@ -112,7 +113,7 @@ func (p *port) Write(piece transport.Piece, to transport.Target, data uint32) er
 			return err
 		}
 	}
-	p.writes.Push(write{op: piece.Op, data: data, rest: unsafe.Slice((*byte)(piece.Data), piece.Length), address: to.Address})
+	p.writes.Push(write{op: piece.Op, data: data, rest: unsafe.Slice((*byte)(piece.Data), piece.Length), to: to})
 	if !p.listed {
 		p.listed, p.memory.sending = true, append(p.memory.sending, p)
 	}
@@ -164,10 +165,11 @@ func (p *port) pump() (busy bool) {
 
 // fill moves the start of what is left of the write into a chunk.
 func (w *write) fill(chunk []byte) {
-	binary.NativeEndian.PutUint64(chunk[addressAt:], w.address)
+	binary.NativeEndian.PutUint64(chunk[addressAt:], w.to.Address)
+	binary.NativeEndian.PutUint64(chunk[keyAt:], w.to.Key)
 	binary.NativeEndian.PutUint32(chunk[dataAt:], w.data)
 	length := copy(chunk[chunkHeader:], w.rest)
-	w.rest, w.address = w.rest[length:], w.address+uint64(length)
+	w.rest, w.to.Address = w.rest[length:], w.to.Address+uint64(length)
 	if chunk[lastAt] = 0; len(w.rest) == 0 {
 		chunk[lastAt] = 1
 	}
@@ -227,7 +229,8 @@ func (l *landing) place(chunk []byte) (taken bool) {
 		return false
 	}
 	data, bytes := binary.NativeEndian.Uint32(chunk[dataAt:]), chunk[chunkHeader:]
-	room := l.events.Locate(data, binary.NativeEndian.Uint64(chunk[addressAt:]), len(bytes))
+	to := transport.Target{Address: binary.NativeEndian.Uint64(chunk[addressAt:]), Key: binary.NativeEndian.Uint64(chunk[keyAt:])}
+	room := l.events.Locate(data, to, len(bytes))
 	if len(room) < len(bytes) {
 		return false
 	}

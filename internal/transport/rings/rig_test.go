@@ -56,7 +56,8 @@ func openEnd() (e *end, err error) {
 			e.ended[op] = err
 		},
 		Landed: func(_ int, data, length uint32) { e.landed[data] += length; e.onLanded() },
-		Locate: func(_ uint32, address uint64, length int) []byte {
+		Locate: func(_ uint32, to transport.Target, length int) []byte {
+			address := to.Address
 			if address+uint64(length) > bufferSize {
 				return nil
 			}

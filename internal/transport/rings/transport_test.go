@@ -299,7 +299,7 @@ func TestTrafficAllocatesNothing(t *testing.T) {
 		Received: func(int, []byte) {},
 		Ended:    func(int, uint32, int, error) { ended++ },
 		Landed:   func(int, uint32, uint32) {},
-		Locate:   func(uint32, uint64, int) []byte { return buffer },
+		Locate:   func(uint32, transport.Target, int) []byte { return buffer },
 	})
 	must(t, err)
 	defer m.Close()

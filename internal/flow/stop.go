@@ -1,0 +1,86 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// A put or a get can be stopped midway, because it was cancelled or its window was
+// closed, and its connection lives. Its sender cuts no more pieces, waits for those
+// that are in flight, and then tells the receiver how many there were.
+
+// stop is the fence of one record.
+type stop struct {
+	message *message // nil once the record has ended by itself
+	at      time.Duration
+}
+
+// stop ends a one-sided transfer with an error, as soon as no piece can touch its memory.
+func (c *Conn) stop(m *message, err *wire.Error) {
+	switch {
+	case c.err != nil || m.stop != nil || !m.holdsMemory():
+	case m.place == queued || m.role == attachRole:
+		c.complete(m, err)
+	default:
+		if m.stopped = err; m.role == getRole {
+			c.recall(m)
+		}
+		m.stop = &stop{m, c.hub.node.Now()}
+		c.session.fence(m.stop)
+	}
+}
+
+// failure returns why a record was stopped, or nil.
+func (m *message) failure() *wire.Error {
+	if m.role == messageRole { // it does not touch the cache line of m.stopped
+		return nil
+	}
+	return m.stopped
+}
+
+func (f *stop) since() time.Duration { return f.at }
+
+func (f *stop) drained() bool {
+	m := f.message
+	return m == nil || m.inFlight == 0 && !f.writable()
+}
+
+// writable tells whether the owner's writes can still land in the buffer of a get.
+func (f *stop) writable() bool {
+	m := f.message
+	return m.role == getRole && !m.conn.hub.traits.Tagged && m.conn.session.unsettledInbound() != 0
+}
+
+func (f *stop) heldBy(rail int) bool {
+	m := f.message
+	s := m.conn.session
+	return f.writable() && !s.inboundSettled(rail) || s.holds(rail, func(p *piece) bool { return p.message == m })
+}
+
+func (f *stop) end() {
+	m := f.message
+	if m == nil || m.conn.err != nil { // then the connection's fence ends it
+		return
+	}
+	c := m.conn
+	if m.role == getRole {
+		c.pass(m)
+		return
+	}
+	// The record stays until the receiver has passed it, as that of an empty transfer.
+	m.length, m.needsFrame = 0, false
+	m.rewind()
+	c.sendEnd(m)
+	c.release(m, m.stopped)
+}
+
+// cancelOneSided starts to stop a pending request.
+func (c *Conn) cancelOneSided(r *Request) {
+	for m := range c.requests() {
+		if m.request == r {
+			c.stop(m, errCancelled)
+			return
+		}
+	}
+}
