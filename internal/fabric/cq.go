@@ -12,7 +12,7 @@ import (
 type Completion struct {
 	Op     int32  // as posted; -1: none. A peer's write has one only under Traits.RxCQData
 	Remote bool   // a peer's write
-	Len    int    // bytes received; not to be trusted for anything but a receive
+	Len    int    // bytes received; of a write, only under Traits.WriteLengths
 	Data   uint64 // what the peer's write carried
 	Err    Errno  // 0: none
 	Detail int32  // the provider's own number for Err; see NIC.EndpointGone

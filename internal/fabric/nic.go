@@ -65,6 +65,8 @@ type Traits struct {
 	SlowPrepare    bool // Hub.Prepare waits while the peer's address is resolved
 	KnownPeersOnly bool // writes and reads are refused unless an AV of the domain has some address on their NIC
 	UnguardedCQ    bool // peers' writes can overrun a CQ, and their completions are then lost
+	EndsAtDelivery bool // a piece's completion shows that it is in the peer's memory
+	WriteLengths   bool // the completion of a peer's write has its length
 	Mediated       bool // this package keeps state for operations, so none may bypass Endpoint and CQ.Read
 }
 
@@ -140,6 +142,9 @@ func traitsOf(p provider, info *C.struct_fi_info) Traits {
 		Dials:       p.dials,
 		SlowPrepare: p.name == "verbs" && version(info.fabric_attr.api_version) < v1_22,
 		Mediated:    p.name == "efa",
+
+		EndsAtDelivery: p.delivers,
+		WriteLengths:   p.lengths,
 	}
 	if t.Tagged {
 		t.TagBits = tagBits(uint64(info.ep_attr.mem_tag_format))

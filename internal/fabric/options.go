@@ -21,10 +21,10 @@ func (n *NIC) describe(o EndpointOptions) (*C.struct_fi_info, error) {
 		// class is not to be had, these providers take the default one.
 		info.tx_attr.tclass = C.FI_TC_LOW_LATENCY
 	}
-	if o.Role != Frames && n.Provider != "shm" {
+	if o.Role != Frames && n.Traits.EndsAtDelivery {
 		// A send is done when its pieces end, so they must not end before they have landed.
 		// The flag also makes efa wait for a handshake, without which a receiver does not
-		// read a long message itself (see defaults). Under it, shm never ends an empty piece.
+		// read a long message itself (see defaults).
 		info.tx_attr.op_flags |= C.FI_DELIVERY_COMPLETE
 	}
 	switch {

@@ -18,18 +18,22 @@ type provider struct {
 	sockets bool // NICs are the kernel's network interfaces
 	dials   bool // weft makes its connections, on FI_EP_MSG
 	classes bool // it has a traffic class for low latency
+	// delivers says that it is known to end a piece only once that is in the peer's memory.
+	// Any provider accepts FI_DELIVERY_COMPLETE, and not every one obeys it.
+	delivers bool
+	lengths  bool // the completion of a peer's write says how long that was
 }
 
 // providers is in order of preference. psm3 also answers for plain Ethernet,
 // and shm reaches no other host, so both come after TCP.
 var providers = []provider{
-	{name: "efa-direct", stack: "efa", fabric: "efa-direct", since: v2_1, pins: true, classes: true},
-	{name: "efa", pins: true, classes: true},
-	{name: "cxi", pins: true, classes: true},
+	{name: "efa-direct", stack: "efa", fabric: "efa-direct", since: v2_1, pins: true, classes: true, delivers: true, lengths: true},
+	{name: "efa", pins: true, classes: true, delivers: true, lengths: true},
+	{name: "cxi", pins: true, classes: true, delivers: true},
 	{name: "opx", pins: true},
-	{name: "verbs", pins: true, dials: true},
-	{name: "net", before: v1_18, sockets: true, dials: true},
-	{name: "tcp", sockets: true, dials: true},
+	{name: "verbs", pins: true, dials: true, delivers: true, lengths: true},
+	{name: "net", before: v1_18, sockets: true, dials: true, delivers: true},
+	{name: "tcp", sockets: true, dials: true, delivers: true},
 	{name: "psm3", pins: true},
 	{name: "shm"},
 }

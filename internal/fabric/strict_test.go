@@ -121,7 +121,7 @@ func TestPreloadedTraits(t *testing.T) {
 	want.Read, want.Pins, want.DeviceMemory, want.DMABuf = true, true, !lacks("hmem"), !lacks("hmem")
 	want.MaxFrame = cmp.Or(want.MaxFrame, want.MaxMessage)
 	want.KnownPeersOnly = strings.HasPrefix(os.Getenv("STRICT_PROFILE"), "efa")
-	want.UnguardedCQ = want.KnownPeersOnly
+	want.UnguardedCQ, want.WriteLengths, want.EndsAtDelivery = want.KnownPeersOnly, want.KnownPeersOnly, os.Getenv("STRICT_PROFILE") != "cramped"
 	found := must(Discover(Query{DeviceMemory: true}))(t)
 	nic := found.NICs[0]
 	if len(found.NICs) != 1 || nic.Traits != want {

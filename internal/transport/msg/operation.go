@@ -61,27 +61,12 @@ func (c *conn) postWaiting() {
 func (c *conn) post(op uint32, o *operation) error {
 	switch o.verb {
 	case write:
-		// TCP in libfabric 1.17 does not tell a write's length, but has room for it here.
-		data := o.word
-		if c.rail.lengthInData() {
-			data |= uint64(o.buffer.Len) << 32
-		}
-		return c.handle.Write(int(op), o.buffer, o.target.Address, o.target.Key, data)
+		return c.handle.Write(int(op), o.buffer, o.target.Address, o.target.Key, o.word)
 	case sendTagged:
 		return c.handle.SendTagged(int(op), o.buffer, o.word)
 	default:
 		return c.handle.Read(int(op), o.buffer, o.target.Address, o.target.Key)
 	}
-}
-
-func (r *rail) lengthInData() bool { return r.nic.Traits.CQDataSize >= 8 }
-
-func (r *rail) landed(c *fabric.Completion) {
-	length := uint32(c.Len)
-	if r.lengthInData() {
-		length = uint32(c.Data >> 32)
-	}
-	r.events.Landed(r.index, uint32(c.Data), length)
 }
 
 func (r *rail) ended(op uint32, length int, errno fabric.Errno) {

@@ -110,7 +110,8 @@ func (r *rail) complete(batch []fabric.Completion, err error) {
 	for i := range batch {
 		c, op := &batch[i], int(batch[i].Op)
 		if c.Remote && c.Err == 0 {
-			r.landed(c)
+			data, length := ofi.Landing(&r.nic.Traits, c)
+			r.events.Landed(r.index, data, length)
 		}
 		switch {
 		case op < 0:

@@ -69,7 +69,8 @@ func traitsOf(config ofi.Config) transport.Traits {
 		// A write on verbs takes a posted receive, and its NIC retries until there is
 		// one. The queue has a place for each receive, so it cannot be overrun.
 		LandingRoom:  0,
-		Lengths:      true,
+		Lengths:      ofi.TellsLengths(&first.Traits),
+		EndsEarly:    !first.Traits.EndsAtDelivery,
 		Sockets:      first.TCP(),
 		NeedsSources: first.Traits.LocalMR,
 		NeedsTargets: first.Traits.LocalMR || !tagged,
@@ -144,7 +145,8 @@ func (l *link) Port() transport.Port     { return &l.port }
 func (l *link) Aim(address string)       { l.port.aim(address) }
 
 func (l *link) Write(piece transport.Piece, to transport.Target, data uint32) error {
-	return l.port.send(piece.Op, operation{verb: write, buffer: ofi.Buffer(piece), target: to, word: uint64(data)})
+	word := ofi.WriteData(&l.path.rail.nic.Traits, data, piece.Length)
+	return l.port.send(piece.Op, operation{verb: write, buffer: ofi.Buffer(piece), target: to, word: word})
 }
 
 func (l *link) SendTagged(piece transport.Piece, tag uint64) error {

@@ -22,8 +22,7 @@ const (
 // receives that writes consume.
 type dataEndpoint struct {
 	endpoint
-	wideData bool // the upper half of a write's completion data is its length
-	failed   bool // it awaits its replacement
+	failed bool // it awaits its replacement
 
 	self       route
 	reading    [maxDepth]bool // by operation
@@ -34,7 +33,7 @@ type dataEndpoint struct {
 // openData may be called off the turn, so it leaves the endpoint unwatched.
 func openData(r *rail) (*dataEndpoint, error) {
 	t := r.transport
-	d := &dataEndpoint{wideData: t.nic.CQDataSize >= 8}
+	d := new(dataEndpoint)
 	role, receiveCount := fabric.Writes, 0
 	if t.Tagged {
 		role = fabric.Tagged
@@ -82,7 +81,8 @@ func (d *dataEndpoint) handle(completions []fabric.Completion, err error) {
 	for i := range completions {
 		c, op := &completions[i], int(completions[i].Op)
 		if c.Remote && c.Err == 0 {
-			events.Landed(r.index, uint32(c.Data), d.lengthOf(c))
+			data, length := ofi.Landing(r.transport.nic, c)
+			events.Landed(r.index, data, length)
 		}
 		switch {
 		case op < 0: // a write that failed here is one that its sender will miss
@@ -100,16 +100,6 @@ func (d *dataEndpoint) handle(completions []fabric.Completion, err error) {
 	} else if len(d.receives.spent) > 0 {
 		d.repost()
 	}
-}
-
-func (d *dataEndpoint) lengthOf(write *fabric.Completion) uint32 {
-	switch {
-	case d.wideData:
-		return uint32(write.Data >> 32)
-	case d.rail.transport.traits.Lengths:
-		return uint32(write.Len)
-	}
-	return 0
 }
 
 func (d *dataEndpoint) end(op, length int, err error) {

@@ -51,10 +51,7 @@ func (l *link) Write(piece transport.Piece, target transport.Target, data uint32
 	if err != nil {
 		return err
 	}
-	op, wide := int(piece.Op), uint64(data)
-	if d.wideData {
-		wide |= uint64(piece.Length) << 32
-	}
+	op, wide := int(piece.Op), ofi.WriteData(l.rail.transport.nic, data, piece.Length)
 	return d.posted(op, to, d.ep.Write(op, ofi.Buffer(piece), to.addr, target.Address, target.Key, wide))
 }
 

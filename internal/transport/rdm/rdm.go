@@ -56,11 +56,8 @@ func traitsOf(config ofi.Config) transport.Traits {
 	t := transport.Traits{
 		Provider: nic.Provider, Tagged: config.Tagged, TagBits: has.TagBits,
 		MaxPacket: int(min(maxPacket, has.MaxFrame)), MaxPiece: uint32(min(maxPiece, has.MaxWrite)), Depth: min(maxDepth, has.TxDepth),
-		// Eight bytes of completion data have room for the length. With four, only EFA is known to tell it.
-		Lengths: has.CQDataSize >= 8 || has.KnownPeersOnly, Sockets: nic.TCP(),
+		Lengths: ofi.TellsLengths(has), EndsEarly: !has.EndsAtDelivery, Sockets: nic.TCP(),
 		NeedsSources: has.LocalMR, NeedsTargets: has.LocalMR || !config.Tagged,
-		// Any provider takes FI_DELIVERY_COMPLETE as an endpoint's default, and not every one obeys it.
-		EndsEarly:      !has.KnownPeersOnly && nic.Provider != "cxi",
 		KeysFollowPort: has.EndpointMR,
 	}
 	if config.Tagged {
