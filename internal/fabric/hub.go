@@ -23,6 +23,10 @@ type Hub struct {
 	options  HubOptions
 }
 
+// LeastLockedMemory holds the buffers and queues of one hub on verbs, with a few
+// connections. Each further connection, and each of the callers' regions, needs more.
+const LeastLockedMemory = 16 << 20
+
 // HubOptions configure a hub.
 type HubOptions struct {
 	Ops          int  // of all its connections together; each is posted with an index below this

@@ -26,9 +26,6 @@ type surroundings struct {
 	lockedMemory uint64 // bytes
 }
 
-// leastLockedMemory holds one domain's queues and buffers.
-const leastLockedMemory = 8 << 20
-
 // ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be
 // used, and the cure. It is silent if the user has chosen the provider or the NICs.
 // Unlike an EFA NIC, such a one is often there with no use for RDMA, so this is no refusal.
@@ -81,8 +78,9 @@ func (n rdmaNIC) obstacle(around surroundings) string {
 		return "it has no network interface here, by whose address libfabric connects; load ib_ipoib, and give a container the host's network"
 	case !slices.ContainsFunc(links, around.hasAddress):
 		return fmt.Sprintf("its interface %s has no IP address, by which libfabric connects; give it one", links[0])
-	case around.lockedMemory < leastLockedMemory:
-		return fmt.Sprintf("the locked-memory limit is %d bytes, too little for its queues; raise it with ulimit -l unlimited", around.lockedMemory)
+	case around.lockedMemory < fabric.LeastLockedMemory:
+		return fmt.Sprintf("the locked-memory limit is %d bytes, and its queues and buffers alone need %d MiB; raise it with ulimit -l unlimited",
+			around.lockedMemory, fabric.LeastLockedMemory>>20)
 	}
 	return "libfabric does not offer it; see that `fi_info -p verbs` lists it, which takes a libfabric with verbs and the NIC's driver from rdma-core"
 }

@@ -31,7 +31,7 @@ func TestAnUnusedRDMANICIsExplained(t *testing.T) {
 		{active, "uverbs7", "ib0", plenty, tcp, "", "WARN.*cannot open its file"},
 		{active, "uverbs0", "", plenty, tcp, "", "WARN.*ib_ipoib"},
 		{active, "uverbs0", "bare0", plenty, tcp, "", "WARN.*bare0 has no IP address"},
-		{active, "uverbs0", "ib0", 65536, tcp, "", "WARN.*65536 bytes.*ulimit -l"},
+		{active, "uverbs0", "ib0", 8 << 20, tcp, "", "WARN.*8388608 bytes.*16 MiB.*ulimit -l"},
 		{active, "uverbs0", "ib0", plenty, tcp, "verbs,tcp", "WARN.*fi_info -p verbs"},
 		{active, "uverbs0", "bare0", plenty, verbs, "", "WARN.*mlx5_0 is left out"},
 		{"1: DOWN", "uverbs0", "ib0", plenty, verbs, "", "INFO.*mlx5_0 is left out"},

@@ -47,12 +47,18 @@ func (b *buffers) plan(nic *fabric.NIC) (ops int) {
 	return b.small.first + small
 }
 
-func (b *buffers) open(domain ofi.Domain, lease *ofi.Lease, undo *unwind.Stack) error {
-	runs, size := []*slots{&b.receives, &b.large, &b.small}, sinkSize
-	for _, s := range runs {
+func (b *buffers) runs() []*slots { return []*slots{&b.receives, &b.large, &b.small} }
+
+func (b *buffers) size() int {
+	size := sinkSize
+	for _, s := range b.runs() {
 		size += s.count * s.size
 	}
-	pool, err := fabric.AllocPages(size)
+	return size
+}
+
+func (b *buffers) open(domain ofi.Domain, lease *ofi.Lease, undo *unwind.Stack) error {
+	pool, err := fabric.AllocPages(b.size())
 	if err != nil {
 		return err
 	}
@@ -67,7 +73,7 @@ func (b *buffers) open(domain ofi.Domain, lease *ofi.Lease, undo *unwind.Stack) 
 	undo.Push(unregister)
 
 	rest := pool
-	for _, s := range runs {
+	for _, s := range b.runs() {
 		s.memory, rest = rest[:s.count*s.size], rest[s.count*s.size:]
 		for op := s.first + s.count - 1; op >= s.first; op-- {
 			s.give(op)

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"testing"
+
+	"github.com/weft/weft/internal/fabric"
 )
 
 // BenchmarkIdlePeer reports what one end holds for each peer with an open connection.
@@ -39,4 +41,13 @@ func memoryInUse(b *testing.B) (heap, resident float64) {
 	_, err = fmt.Sscan(string(text), &size, &pages)
 	must(b, err)
 	return float64(stats.HeapAlloc), float64(pages * os.Getpagesize())
+}
+
+func TestARailsBuffersFitTheLeastLockedMemory(t *testing.T) {
+	var b buffers
+	b.plan(new(fabric.NIC))
+	const queues = 2 << 20
+	if size := b.size(); size+queues > fabric.LeastLockedMemory || size < fabric.LeastLockedMemory/2 {
+		t.Errorf("a rail pins %d bytes of buffers, and users are told to allow %d", size, fabric.LeastLockedMemory)
+	}
 }
