@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -96,6 +97,7 @@ func countQueuePairs(t *testing.T, job harness.Job) string {
 	before := queuePairs(t, vm)
 	var finished atomic.Int64
 	counted := make(chan struct{})
+	job.Setup = job.Setup.With(harness.Options("linger=1"))
 	job.Machines, job.Timeout = []*harness.Machine{vm}, 30*time.Minute
 	if job.At == nil {
 		job.At = map[string]func(*harness.Rank){"connected": func(*harness.Rank) {
@@ -104,7 +106,7 @@ func countQueuePairs(t *testing.T, job harness.Job) string {
 			}
 		}}
 	}
-	job.At["nothing-left"] = func(r *harness.Rank) {
+	hold := func(r *harness.Rank) {
 		if finished.Add(1) == int64(len(r.Peers)) {
 			if after := queuePairs(t, vm); after != before {
 				t.Errorf("the kernel had %d queue pairs, and now has %d", before, after)
@@ -117,8 +119,20 @@ func countQueuePairs(t *testing.T, job harness.Job) string {
 			t.Error("another rank has not finished")
 		}
 	}
+	// A rank is held once it has closed the plugin and has no more to say to the others, in either order.
+	var passed sync.Map
+	for checkpoint, other := range map[string]string{"nothing-left": "over", "over": "nothing-left"} {
+		job.At[checkpoint] = func(r *harness.Rank) {
+			passed.Store(fmt.Sprint(checkpoint, r.Number), true)
+			if _, both := passed.Load(fmt.Sprint(other, r.Number)); both {
+				hold(r)
+			}
+		}
+	}
 	output := job.Run(t)
-	if finished.Load() == 0 {
+	select {
+	case <-counted:
+	default:
 		t.Error("the queue pairs were not counted")
 	}
 	return output

@@ -123,5 +123,6 @@ int main(int argc, char **argv) {
   meet_ranks();
   chosen->run();
   expect_no_warning();
+  if (option("linger", 0)) checkpoint("over");
   return 0;
 }
