@@ -22,6 +22,11 @@ static inline ssize_t weft_tsend_with(uintptr_t ep, uintptr_t context, uintptr_t
 	return fi_tsendmsg((struct fid_ep *)ep, &send, flags);
 }
 
+static inline ssize_t weft_send_nothing(uintptr_t ep, uintptr_t context, uint64_t flags) {
+	struct fi_msg send = {.context = (void *)context};
+	return fi_sendmsg((struct fid_ep *)ep, &send, flags);
+}
+
 enum { WEFT_CM_DATA = 256 }; // the most that any provider passes with a dial or its answer
 
 struct weft_event {

@@ -180,21 +180,31 @@ func (c *Conn) Send(op int, buf Buffer) error {
 	return posted(C.weft_send(c.handle(), c.hub.receives.context(op), buf.start(), buf.size(), buf.desc(), 0))
 }
 
-// Write is [Endpoint.Write], but completes only when the bytes are at the peer.
-func (c *Conn) Write(op int, buf Buffer, remote, key, data uint64) error {
+// Write is [Endpoint.Write]. With a receipt, which only TCP can do without, it
+// completes when the bytes are at the peer. Without, when the kernel has taken them.
+func (c *Conn) Write(op int, buf Buffer, remote, key, data uint64, receipt bool) error {
 	if err := c.admit(op); err != nil {
 		return err
 	}
 	return posted(C.weft_write_with(c.handle(), c.hub.receives.context(op), buf.start(), buf.size(), buf.desc(),
-		C.uint64_t(remote), C.uint64_t(key), C.uint64_t(data), c.delivery()))
+		C.uint64_t(remote), C.uint64_t(key), C.uint64_t(data), c.completion(receipt)))
 }
 
-// SendTagged sends to a [Hub.RecvTagged], and completes only when the bytes are there.
-func (c *Conn) SendTagged(op int, buf Buffer, tag uint64) error {
+// SendTagged sends to a [Hub.RecvTagged], and completes as Write does.
+func (c *Conn) SendTagged(op int, buf Buffer, tag uint64, receipt bool) error {
 	if err := c.admit(op); err != nil {
 		return err
 	}
-	return posted(C.weft_tsend_with(c.handle(), c.hub.receives.context(op), buf.start(), buf.size(), buf.desc(), C.uint64_t(tag), c.delivery()))
+	return posted(C.weft_tsend_with(c.handle(), c.hub.receives.context(op), buf.start(), buf.size(), buf.desc(), C.uint64_t(tag), c.completion(receipt)))
+}
+
+// AskReceipt sends an empty message to one of the peer's [Hub.Recv]. It completes
+// when all that was posted before it is at the peer.
+func (c *Conn) AskReceipt(op int) error {
+	if err := c.admit(op); err != nil {
+		return err
+	}
+	return posted(C.weft_send_nothing(c.handle(), c.hub.receives.context(op), c.completion(true)))
 }
 
 // Read fills buf from the peer's region.
@@ -205,10 +215,10 @@ func (c *Conn) Read(op int, buf Buffer, remote, key uint64) error {
 	return posted(C.weft_read(c.handle(), c.hub.receives.context(op), buf.start(), buf.size(), buf.desc(), 0, C.uint64_t(remote), C.uint64_t(key)))
 }
 
-// delivery returns the flags that make a completion wait for the peer. A queue
-// pair always waits for the far NIC, and does not offer the flag.
-func (c *Conn) delivery() C.uint64_t {
-	if c.hub.domain.nic.TCP() {
+// completion returns the flags that say when a post completes. A queue pair
+// always waits for the far NIC, and does not offer FI_DELIVERY_COMPLETE.
+func (c *Conn) completion(receipt bool) C.uint64_t {
+	if receipt && c.hub.domain.nic.TCP() {
 		return C.FI_COMPLETION | C.FI_DELIVERY_COMPLETE
 	}
 	return C.FI_COMPLETION

@@ -88,6 +88,8 @@ type Hub struct {
 	waiting          int  // sessions in the rails' queues
 	calling          bool // those whose turn it is are being flushed
 	lastTag          uint64
+	held             []heldFrame
+	heldBefore       int // of those, by the last Flush
 	replacing        []*port
 	changes          uint32 // of the ports that peers share
 	reads            queue.Deque[read]
@@ -156,13 +158,16 @@ func (h *Hub) Flush() {
 	if h.reads.Len() > 0 {
 		h.postReads()
 	}
+	if len(h.held) > 0 {
+		h.releaseHeld()
+	}
 	if h.node.Flush(); h.waiting > 0 {
 		h.callWaiting()
 	}
 }
 
 // Blocked tells whether Flush has something left to try again in the next turn.
-func (h *Hub) Blocked() bool { return h.node.Blocked() || h.reads.Len() > 0 }
+func (h *Hub) Blocked() bool { return h.node.Blocked() || h.reads.Len() > 0 || len(h.held) > 0 }
 
 // Expecting tells on which rails packets are awaited, and whether pieces are.
 // The rest can be polled less often.

@@ -83,6 +83,9 @@ func (c *Conn) pass(m *message) {
 	if c.err == nil {
 		awaited := m.needsFrame || c.hub.traits.EndsEarly // see settleSend
 		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(awaited))
+		if c.hub.traits.Receipts && m.pieces == 1 && m.role == messageRole {
+			c.holdReceipt()
+		}
 	}
 	if m.role == messageRole {
 		c.hub.Counters.MessagesReceived++

@@ -75,6 +75,7 @@ type life struct {
 	pieces   uint32 // posted, or landed, since the latest round
 	total    uint32 // how many make a receive whole; 0: not known yet
 	inFlight uint32 // pieces at this end
+	op       uint32 // of a send's only piece; see receipt.go
 
 	role        role
 	place       place

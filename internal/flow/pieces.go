@@ -158,7 +158,7 @@ func (s *session) post(rail int, p *piece) bool {
 	if !l.port.open() || !s.hasPlace(rail, p.kind) {
 		return false
 	}
-	posting := transport.Piece{Op: ops.Next()}
+	posting := transport.Piece{Op: ops.Next(), NoReceipt: h.waiveReceipt(rail, ops.Next(), p)}
 	if m != nil {
 		key, err := m.region.key(rail, h.traits.NeedsSources)
 		if err != nil {
@@ -260,6 +260,8 @@ func (s *session) onPassed(r *wire.Reader) bool {
 		if m.number == number && m.conn.number == conn {
 			if m.whole = true; m.inFlight == 0 {
 				m.conn.complete(m, m.failure())
+			} else {
+				s.hub.confirm(m)
 			}
 			break
 		}

@@ -198,7 +198,7 @@ func (s *session) answerGuess(m *message) {
 		s.sendEmpty(g)
 		return
 	}
-	p := piece{session: s, message: m, length: uint32(m.length), tag: g.tag, sentAt: s.watch.clock}
+	p := piece{session: s, message: m, length: uint32(m.length), data: 1, tag: g.tag, sentAt: s.watch.clock}
 	s.started(l, &p)
 	m.cut = m.length
 	l.cleared.Push(p)

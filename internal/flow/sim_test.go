@@ -49,6 +49,7 @@ func pick[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choi
 func simulate(w *world, total map[string]uint64) {
 	tr := pick(w, rdma, connected, sendRecv)
 	tr.ownPorts = tr.ownPorts || tr.tagged && w.chance(0.3)
+	tr.receipts = tr.ownPorts
 	tr.keysFollowPort, tr.noLengths, tr.refusals = !tr.ownPorts && w.chance(0.5), w.chance(0.25), w.chance(0.5)
 	tr.endsEarly = !tr.ownPorts && w.chance(0.2)
 	tr.depth, tr.maxPiece = pick(w, 4, 64, 64), pick[uint32](w, 1024, 24<<10, 24<<10, 24<<10)

@@ -17,7 +17,7 @@ import (
 func (h *host) Traits() transport.Traits {
 	tr := h.traits
 	return transport.Traits{Provider: "sim", Tagged: tr.tagged, TagBits: 16, MaxPacket: h.maxPacket, MaxPiece: tr.maxPiece, Depth: tr.depth,
-		LandingRoom: tr.landingRoom, Lengths: !tr.noLengths, EndsEarly: tr.endsEarly, Sockets: tr.sockets, NeedsSources: true, NeedsTargets: true, KeysFollowPort: tr.keysFollowPort}
+		LandingRoom: tr.landingRoom, Lengths: !tr.noLengths, EndsEarly: tr.endsEarly, Sockets: tr.sockets, Receipts: tr.receipts, NeedsSources: true, NeedsTargets: true, KeysFollowPort: tr.keysFollowPort}
 }
 
 func (h *host) Rails() []transport.Rail               { return h.rails }
@@ -45,6 +45,34 @@ func (h *host) ReadBack(rail int, op uint32, from transport.Target) error {
 	h.readBacks = h.readBacks.With(rail)
 	h.later(func() { h.events.Ended(rail, op, 1, h.readError) })
 	return nil
+}
+
+// Confirm ends a piece that has landed and has no receipt.
+func (h *host) Confirm(rail int, op uint32) {
+	if end := h.unconfirmed[[2]int{rail, int(op)}]; end != nil {
+		end()
+	}
+}
+
+// receiptDelay is how long a piece that nobody confirms waits before a receipt is asked for.
+const receiptDelay = 10 * time.Millisecond
+
+// awaitConfirm lets Confirm end a piece that has landed, in place of its late receipt.
+func (o *opening) awaitConfirm(rail int, op uint32, ended *bool) {
+	h := o.host
+	if h.unconfirmed == nil {
+		h.unconfirmed = make(map[[2]int]func())
+	}
+	if *ended || o.closed {
+		return
+	}
+	h.unconfirmed[[2]int{rail, int(op)}] = func() {
+		if !*ended && !o.closed {
+			*ended = true
+			delete(o.ops, op)
+			h.events.Ended(rail, op, 0, nil)
+		}
+	}
 }
 
 // simLink is one host's way to another on one rail.
@@ -274,7 +302,12 @@ func (l *simLink) carry(piece transport.Piece, land func(*opening, []byte)) erro
 			l.cross(from, to.host, len(bytes), func() {
 				step(there, func() {
 					land(to, bytes)
-					w.after(w.latency(), func() { step(back, func() { end(nil) }) })
+					delay := w.latency()
+					if piece.NoReceipt {
+						from.awaitConfirm(l.rail, piece.Op, &ended)
+						delay += receiptDelay
+					}
+					w.after(delay, func() { step(back, func() { end(nil) }) })
 				})
 			})
 		})

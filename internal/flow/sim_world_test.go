@@ -37,6 +37,7 @@ type traits struct {
 	ownPorts       bool // each link has a port of its own
 	keysFollowPort bool
 	sockets        bool
+	receipts       bool
 	noLengths      bool
 	endsEarly      bool
 	landingRoom    int
@@ -46,7 +47,7 @@ type traits struct {
 var (
 	rdma      = traits{eagerMax: 2000, depth: 64, maxPiece: 24 << 10, landingRoom: 4096}
 	sendRecv  = traits{tagged: true, eagerMax: 2000, depth: 64, maxPiece: 24 << 10}
-	connected = traits{ownPorts: true, sockets: true, eagerMax: 2000, depth: 64, maxPiece: 24 << 10}
+	connected = traits{ownPorts: true, sockets: true, receipts: true, eagerMax: 2000, depth: 64, maxPiece: 24 << 10}
 )
 
 func eachProtocol(t *testing.T, test func(*testing.T, traits)) {
@@ -249,6 +250,8 @@ func (q *eventQueue) Pop() any {
 
 // host is one hub, with what a domain would give it.
 type host struct {
+	unconfirmed map[[2]int]func() // by rail and operation
+
 	world     *world
 	index     int
 	name      string

@@ -14,7 +14,7 @@ import (
 
 // tcp is like the real thing, with pieces that are large unless a link is slow.
 func tcp(tr traits) traits {
-	tr.sockets, tr.maxPiece = true, 1<<20
+	tr.sockets, tr.receipts, tr.maxPiece = true, tr.ownPorts, 1<<20
 	return tr
 }
 
@@ -275,6 +275,41 @@ func TestMessageTakesAnOfferAndItsPieces(t *testing.T) {
 			t.Errorf("%d bytes took %.2f operations", size, each)
 		}
 	}
+}
+
+func TestTheFrameThatStandsForAReceiptRidesWithTheNextOffer(t *testing.T) {
+	tr := connected
+	tr.sockets = false // pieces land at a host that is frozen
+	w, a, b := pair(t, tr)
+	f := w.open(a, b)
+	post := func() *request { return b.receive(f.in, b.room(0, 20_000)) }
+	transfer := func(receive *request) (send *request, packets int) {
+		send, packets = a.send(f.out, 0, noise[:10_000]), b.operations
+		for end := w.now + time.Second; !receive.done && w.now < end; w.step() {
+			b.frozen = true // so that its turns can be taken one by one
+			b.Step()
+			b.hub.Flush()
+			b.collect()
+		}
+		return send, b.operations - packets
+	}
+	first, second := post(), post()
+	w.run(4 * simTick)
+	send, packets := transfer(first)
+	third, before := post(), b.operations
+	if b.hub.Flush(); packets != 0 || b.operations != before+1 {
+		t.Errorf("the receiver sent %d packets before its next post, and %d after", packets, b.operations-before)
+	}
+	w.until(receiptDelay/2, "end the send", func() bool { return send.done })
+
+	send, _ = transfer(second)
+	b.hub.Flush()
+	w.until(receiptDelay/2, "end the send with no offer to ride with", func() bool { return send.done })
+
+	send, _ = transfer(third)
+	w.until(receiptDelay/2, "end the send although the receiver calls no more", func() bool { return send.done })
+	b.frozen = false
+	w.finish()
 }
 
 func TestPiecesAreAlignedAndFollowTheSpeeds(t *testing.T) {

@@ -56,6 +56,14 @@ type Transport interface {
 	Close() error
 }
 
+// Confirmer is a transport with [Traits.Receipts].
+type Confirmer interface {
+	// Confirm says that a piece is in the peer's memory. One that was posted with
+	// [Piece.NoReceipt] then ends as soon as the provider is done with it, perhaps
+	// during the call. Without Confirm it ends all the same, but milliseconds late.
+	Confirm(rail int, op uint32)
+}
+
 // Link is the way to one peer on one rail.
 type Link interface {
 	// Send copies a packet and sends it. Packets never wait behind pieces.
@@ -145,6 +153,9 @@ type Traits struct {
 	// EndsEarly says that a piece may end before it is known to be in the peer's
 	// memory, so that only the receiver's word counts.
 	EndsEarly bool
+	// Receipts says that ending a piece costs its receiver a packet, which
+	// [Piece.NoReceipt] saves. The transport is then a [Confirmer].
+	Receipts bool
 	// Sockets says that the kernel carries the bytes, over a network that may be slow.
 	Sockets bool
 
@@ -169,6 +180,8 @@ type Piece struct {
 	Length uint32 // 0 only in SendTagged, and then there is no Data
 	Data   unsafe.Pointer
 	Desc   uintptr // see [Key]
+	// NoReceipt says that the sender expects to hear by other means that the piece has landed.
+	NoReceipt bool
 }
 
 // Target is where a write goes. In memory that is not registered, the address

@@ -29,6 +29,8 @@ type conn struct {
 	failure  error         // why it is doomed
 	inFlight int           // operations that were posted on it, or wait for it
 	waiting  []uint32      // the caller's operations, until it is ready
+	asking   bool          // for a receipt, since askedAt
+	askedAt  time.Duration
 }
 
 // user is what a connection serves: a path, a port or the rail's loop.

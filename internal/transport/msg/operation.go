@@ -23,6 +23,7 @@ const (
 // operation is one of the caller's, from its post to its end.
 type operation struct {
 	verb   verb
+	stage  stage
 	conn   *conn // nil for a receive, which belongs to no connection
 	port   *port // of a receive
 	buffer fabric.Buffer
@@ -61,9 +62,9 @@ func (c *conn) postWaiting() {
 func (c *conn) post(op uint32, o *operation) error {
 	switch o.verb {
 	case write:
-		return c.handle.Write(int(op), o.buffer, o.target.Address, o.target.Key, o.word)
+		return c.handle.Write(int(op), o.buffer, o.target.Address, o.target.Key, o.word, o.stage == receipted)
 	case sendTagged:
-		return c.handle.SendTagged(int(op), o.buffer, o.word)
+		return c.handle.SendTagged(int(op), o.buffer, o.word, o.stage == receipted)
 	default:
 		return c.handle.Read(int(op), o.buffer, o.target.Address, o.target.Key)
 	}
@@ -83,6 +84,7 @@ func (r *rail) ended(op uint32, length int, errno fabric.Errno) {
 	} else {
 		o.port.receives--
 	}
+	r.moveTo(o, receipted)
 	o.verb, o.conn, o.port = none, nil, nil
 	r.events.Ended(r.index, op, length, err)
 }

@@ -36,10 +36,16 @@ func (c *conn) sendPacket(packet []byte) error {
 	if err := c.handle.Send(op, b.lend(slot)); err != nil {
 		return c.refused(err)
 	}
-	s.take()
-	b.senders[op-b.large.first] = c
-	c.inFlight++
+	c.hold(s)
 	return nil
+}
+
+// hold takes the next slot, whose operation has just been posted.
+func (c *conn) hold(s *slots) {
+	b := &c.rail.buffers
+	b.senders[s.next()-b.large.first] = c
+	s.take()
+	c.inFlight++
 }
 
 // sent takes back a packet's slot.
@@ -58,5 +64,7 @@ func (r *rail) sent(op int, errno fabric.Errno) {
 	}
 	if errno != 0 {
 		c.fail(broken(errno))
+	} else if c.asking {
+		c.takeReceipt()
 	}
 }

@@ -28,6 +28,57 @@ func TestAWriteEndsOnlyOnceItIsInThePeersMemory(t *testing.T) {
 	}
 }
 
+func TestAPieceWithoutAReceiptEndsOnlyOnceItHasLanded(t *testing.T) {
+	r := newRig(t)
+	a, b, ab, ba := r.pair(false)
+	if !a.Traits().Receipts {
+		return // every piece then ends as in the test above
+	}
+	from, to := a.region(64, 1), b.region(64, 0)
+	write := func(op uint32) {
+		piece := from.piece(op, 64)
+		piece.NoReceipt = true
+		must(t, ab.Write(piece, to.target(), op))
+	}
+	confirm := func(op uint32) { a.Transport.(transport.Confirmer).Confirm(0, op) }
+	reach := func(op uint32, want stage) {
+		r.until("a piece moves on", func() bool { return a.rail.operations[op].stage >= want || len(a.ended) > 0 })
+		if len(a.ended) > 0 {
+			t.Fatalf("with the peer frozen, these have ended: %v", a.ended)
+		}
+	}
+	write(0)
+	must(t, r.await(a, 0).err) // nobody confirms it, so the transport asks
+
+	b.frozen = true
+	write(1)
+	if confirm(1); len(a.ended) > 0 {
+		t.Error("a piece ended while the provider had its memory")
+	}
+	must(t, r.await(a, 1).err)
+	write(2)
+	write(3)
+	reach(3, asked)
+	write(4) // behind the question, whose answer says nothing of it
+	reach(4, overdue)
+	if confirm(2); len(a.ended) != 1 {
+		t.Errorf("after one was confirmed, these have ended: %v", a.ended)
+	}
+	b.frozen = false
+	must(t, errors.Join(r.await(a, 2).err, r.await(a, 3).err, r.await(a, 4).err))
+	if b.landed[4] != 64 || len(b.packets) > 0 {
+		t.Errorf("these have landed: %v; and %d packets", b.landed, len(b.packets))
+	}
+
+	b.frozen = true
+	write(5)
+	reach(5, left)
+	r.replace(ab, func() {})
+	if err := a.ended[5].err; !errors.Is(err, transport.ErrReplaced) || a.rail.unasked != 0 || ba.disturbed > 0 {
+		t.Errorf("a fence ended the piece with %v, and left %d to ask for", err, a.rail.unasked)
+	}
+}
+
 func TestMoreWritesThanReceivesAllLand(t *testing.T) {
 	r := newRig(t)
 	a, b, ab, _ := r.pair(false)

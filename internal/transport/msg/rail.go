@@ -37,6 +37,7 @@ type rail struct {
 
 	buffers    buffers
 	operations []operation // the caller's, by number
+	unasked    int         // of those, how many have left or are overdue; see receipt.go
 	preparer   preparer
 	loop       loop
 
@@ -116,9 +117,9 @@ func (r *rail) complete(batch []fabric.Completion, err error) {
 		switch {
 		case op < 0:
 		case op < depth:
-			r.ended(uint32(op), c.Len, c.Err)
+			r.completed(uint32(op), c.Len, c.Err)
 		case b.receives.has(op):
-			if !c.Remote && c.Err == 0 && c.Len <= maxPacket {
+			if !c.Remote && c.Err == 0 && c.Len > 0 && c.Len <= maxPacket { // an empty one asks for a receipt
 				r.events.Received(r.index, b.receives.bytes(op)[:c.Len])
 			}
 			b.receives.give(op)
@@ -170,7 +171,7 @@ func (r *rail) arm() transport.Rest {
 	switch {
 	case len(r.doomed) > 0, len(r.replacing) > 0, r.preparer.finished.Load(), !r.hub.TryWait():
 		return transport.Continue
-	case len(r.unready) > 0, len(r.timed) > 0:
+	case len(r.unready) > 0, len(r.timed) > 0, r.unasked > 0:
 		return transport.Doze
 	}
 	return transport.Block
@@ -188,6 +189,7 @@ func (r *rail) tick(now time.Duration) {
 			delete(r.timed, p)
 		}
 	}
+	r.askReceipts(now)
 }
 
 func (r *rail) readEvents(now time.Duration) (busy bool) {

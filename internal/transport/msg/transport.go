@@ -71,6 +71,7 @@ func traitsOf(config ofi.Config) transport.Traits {
 		LandingRoom:  0,
 		Lengths:      ofi.TellsLengths(&first.Traits),
 		EndsEarly:    !first.Traits.EndsAtDelivery,
+		Receipts:     first.TCP(),
 		Sockets:      first.TCP(),
 		NeedsSources: first.Traits.LocalMR,
 		NeedsTargets: first.Traits.LocalMR || !tagged,
@@ -146,11 +147,11 @@ func (l *link) Aim(address string)       { l.port.aim(address) }
 
 func (l *link) Write(piece transport.Piece, to transport.Target, data uint32) error {
 	word := ofi.WriteData(&l.path.rail.nic.Traits, data, piece.Length)
-	return l.port.send(piece.Op, operation{verb: write, buffer: ofi.Buffer(piece), target: to, word: word})
+	return l.port.send(piece.Op, operation{verb: write, stage: l.firstStage(piece), buffer: ofi.Buffer(piece), target: to, word: word})
 }
 
 func (l *link) SendTagged(piece transport.Piece, tag uint64) error {
-	return l.port.send(piece.Op, operation{verb: sendTagged, buffer: ofi.Buffer(piece), word: tag})
+	return l.port.send(piece.Op, operation{verb: sendTagged, stage: l.firstStage(piece), buffer: ofi.Buffer(piece), word: tag})
 }
 
 func (l *link) RecvTagged(piece transport.Piece, tag uint64) error {
