@@ -11,7 +11,6 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/base/record"
 	"github.com/weft/weft/internal/wire"
-	"github.com/weft/weft/supervisor"
 )
 
 // Both ends of a handshake do the same. They swap hellos, and then, for shared
@@ -45,7 +44,7 @@ func (h handshake) run(o connOptions) (*Conn, error) {
 	if ours.Memory == "" || ours != theirs {
 		return h.over(o.device)
 	}
-	c, sharedErr := h.over(supervisor.SharedMemory)
+	c, sharedErr := h.over(sharedMemory)
 	if sharedErr == nil || h.cutShort(sharedErr) {
 		return c, sharedErr
 	}
@@ -116,7 +115,7 @@ func (h handshake) over(device int) (*Conn, error) {
 }
 
 // pair dials the peer and accepts its call. It returns what it has opened, even with an error.
-func pair(ctx context.Context, engine *supervisor.Runtime, device int, l *endpoint.Listener, handle []byte) (out, in *endpoint.Conn, err error) {
+func pair(ctx context.Context, engine tree, device int, l *endpoint.Listener, handle []byte) (out, in *endpoint.Conn, err error) {
 	if out, err = engine.Dial(owner, device, handle, endpoint.DialOptions{Announce: true}); err != nil {
 		return nil, nil, err
 	}

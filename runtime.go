@@ -13,7 +13,6 @@ import (
 
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/transport/rings"
-	"github.com/weft/weft/supervisor"
 )
 
 // owner is the only one that the engine needs to tell apart here.
@@ -28,7 +27,7 @@ var unclosed sync.Map
 type Runtime struct {
 	settings config.Settings
 	log      *slog.Logger
-	engine   *supervisor.Runtime
+	engine   tree
 	devices  []Device
 	identity string // see rings.Identity; empty if shared memory is not to be used
 
@@ -56,6 +55,8 @@ type Device struct {
 
 // Open finds the best provider and its devices, with the settings of the
 // environment unless an option overrides them. ctx governs the call, not the runtime.
+//
+// In a program that was built without cgo it fails, with [errors.ErrUnsupported].
 func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -78,13 +79,11 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 		o.log.Warn(warning)
 	}
 	o.settings.Scope = config.ScopeProcess // goroutines have no threads of their own
-	disableProviderCache()
 
 	rt := &Runtime{settings: o.settings, log: o.log, children: map[io.Closer]struct{}{}}
-	if rt.engine, err = supervisor.Start(supervisor.Options{Settings: o.settings, Log: o.log}); err != nil {
+	if rt.engine, rt.devices, err = startTree(o); err != nil {
 		return nil, translate(err, "")
 	}
-	rt.devices = describe(rt.engine.Devices())
 	if o.settings.Provider == "" && len(o.settings.Rails) == 0 {
 		rt.identity = rings.Identity()
 	}
@@ -95,28 +94,8 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	return rt, nil
 }
 
-// disableProviderCache keeps libfabric from remembering registrations. It learns
-// of freed pages by hooking libc, which Go's collector bypasses, so a transfer
-// could go to pages that a slice no longer has.
-func disableProviderCache() {
-	if config.Getenv("FI_MR_CACHE_MONITOR") == "" && config.Getenv("FI_MR_CACHE_MAX_COUNT") == "" {
-		config.Publish("FI_MR_CACHE_MAX_COUNT", "0")
-	}
-}
-
-func describe(found []supervisor.Device) (devices []Device) {
-	for index, d := range found {
-		device := Device{Index: index, Name: d.Name, Provider: d.NICs[0].Provider, PCIPath: d.PCIPath, Speed: d.Speed}
-		for _, nic := range d.NICs {
-			device.Rails = append(device.Rails, nic.Name)
-		}
-		devices = append(devices, device)
-	}
-	return devices
-}
-
 func (rt *Runtime) device(index int) Device {
-	if index == supervisor.SharedMemory {
+	if index == sharedMemory {
 		const name = rings.Provider
 		return Device{Index: index, Name: name, Provider: name, Speed: rings.Speed * 1e6, Rails: []string{name}}
 	}

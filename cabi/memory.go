@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/weft/weft/endpoint"
-	"github.com/weft/weft/internal/fabric"
 )
 
 type region struct {
@@ -30,7 +29,7 @@ func (p *plugin) register(shared *C.weft_comm, memory *C.weft_memory) (uint64, e
 	}
 	m := endpoint.Memory{Addr: uintptr(memory.start), Size: uintptr(memory.size), Device: memory._type == C.NCCL_PTR_CUDA}
 	if memory.dma_buf {
-		m.DMABuf = &fabric.DMABuf{FD: int(memory.fd), Offset: uint64(memory.offset)}
+		m.DMABuf = &endpoint.DMABuf{FD: int(memory.fd), Offset: uint64(memory.offset)}
 	}
 	r, err := c.Register(m)
 	if err != nil {

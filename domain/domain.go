@@ -22,11 +22,15 @@ import (
 // Config describes a domain.
 type Config struct {
 	endpoint.Config
-	CPUs []int       // near the NICs
-	GPU  *gpu.Driver // set if DeviceMemory is
+	NICs []*fabric.NIC // one for each rail; none for shared memory
+	CPUs []int         // near the NICs
+	GPU  *gpu.Driver   // set if DeviceMemory is
 	// NoDeviceMemory says why GPU memory cannot be registered, if it cannot.
 	NoDeviceMemory error
 }
+
+// OverSharedMemory tells whether the domain needs nothing of libfabric.
+func (c *Config) OverSharedMemory() bool { return len(c.NICs) == 0 }
 
 // Domain is a handle on a domain actor.
 type Domain struct {
@@ -49,9 +53,11 @@ type rail struct {
 // Spawn starts a domain as a child of parent. It opens on its own thread, and
 // its endpoint's first caller waits for that.
 func Spawn(parent *actors.Context, c Config) (*Domain, error) {
+	c.SharedMemory = c.OverSharedMemory()
+	c.Pins = !c.SharedMemory && c.NICs[0].Traits.Pins
 	d := &Domain{config: c}
 	engine, err := progress.Start(progress.Config{Mode: c.Settings.Progress, CPUs: c.CPUs,
-		Software: c.OverSharedMemory() || !c.NICs[0].Traits.Pins, Panicked: func(err error) { d.endpoint.Fail(err) }})
+		Software: !c.Pins, Panicked: func(err error) { d.endpoint.Fail(err) }})
 	if err != nil {
 		return nil, err
 	}
@@ -134,6 +140,9 @@ func (d *Domain) OpenTransport(events transport.Events) (transport.Transport, er
 	return open(ofi.Config{Domain: d, NICs: c.NICs, Events: events, Wake: d.engine.Wake,
 		Tagged: c.Settings.Protocol == config.ProtocolSendRecv, DeviceMemory: c.DeviceMemory, Whole128: c.Whole128})
 }
+
+// Starved is [fabric.Starved] for the endpoint, which knows nothing of libfabric.
+func (d *Domain) Starved() error { return fabric.Starved() }
 
 // Lend opens a completion queue on a rail.
 func (d *Domain) Lend(rail, completions int) (*ofi.Lease, error) {

@@ -21,7 +21,6 @@ import (
 	"github.com/weft/weft/actors"
 	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/config"
-	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/stats"
 	"github.com/weft/weft/internal/transport"
@@ -32,15 +31,13 @@ import (
 // Config is what an endpoint is given by its domain.
 type Config struct {
 	Settings     config.Settings // with the protocol chosen
-	NICs         []*fabric.NIC   // one for each rail; none for shared memory
+	SharedMemory bool            // the endpoint needs nothing of libfabric
+	Pins         bool            // its NICs pin the memory that is registered
 	DeviceMemory bool
 	Whole128     bool // data endpoints must keep each aligned 128 bytes whole
 	Transient    bool // the endpoint ends with its last user
 	Log          *slog.Logger
 }
-
-// OverSharedMemory tells whether the endpoint needs nothing of libfabric.
-func (c *Config) OverSharedMemory() bool { return len(c.NICs) == 0 }
 
 // Domain is the endpoint's parent, as the endpoint sees it.
 type Domain interface {
@@ -52,6 +49,8 @@ type Domain interface {
 	// outside the turn, as is Registration.Release.
 	Register(Memory) (Registration, error)
 	CacheCounts() (hits, misses uint64)
+	// Starved returns a shortage while libfabric lacks the descriptors to connect.
+	Starved() error
 }
 
 // Registration is one user's share in registered memory.
@@ -212,7 +211,7 @@ func (e *Endpoint) open() (err error) {
 	settings := &e.config.Settings
 	host, _ := os.Hostname() // only for messages
 	e.hub, err = flow.Open(flow.Config{
-		Open: e.domain.OpenTransport, Random: random, Log: e.journal.record, Failed: e.Fail, Wake: e.engine.WakeWaiter, Shortage: lack,
+		Open: e.domain.OpenTransport, Random: random, Log: e.journal.record, Failed: e.Fail, Wake: e.engine.WakeWaiter, Shortage: e.lack,
 		Host: host, Process: uint32(os.Getpid()), PeerTimeout: settings.PeerTimeout,
 		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory, GPUFlush: settings.GPUFlush,
 	})
@@ -225,7 +224,9 @@ func (e *Endpoint) open() (err error) {
 }
 
 // lack returns the shortage in this process, if there is one, that keeps it from reaching a peer.
-func lack(sendError error) error { return cmp.Or(shortage.Of(sendError), fabric.Starved()) }
+func (e *Endpoint) lack(sendError error) error {
+	return cmp.Or(shortage.Of(sendError), e.domain.Starved())
+}
 
 // publishEvery is how old the totals can be that a stuck domain shows.
 const publishEvery = time.Second

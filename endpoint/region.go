@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/flow"
 	"github.com/weft/weft/internal/wire"
 )
@@ -9,9 +8,15 @@ import (
 // Memory is a range to register.
 type Memory struct {
 	Addr, Size uintptr
-	Device     bool           // it is on a GPU
-	DMABuf     *fabric.DMABuf // the descriptor stays the caller's
-	ReadOnly   bool           // it is only sent from
+	Device     bool    // it is on a GPU
+	DMABuf     *DMABuf // nil: register by address
+	ReadOnly   bool    // it is only sent from
+}
+
+// DMABuf names GPU memory by a descriptor, which stays the caller's.
+type DMABuf struct {
+	FD     int
+	Offset uint64 // of Memory.Addr within the DMA-BUF
 }
 
 // Region is a handle on registered memory. It serves every connection of its
@@ -37,7 +42,7 @@ func (c *Conn) Register(m Memory) (*Region, error) {
 	r := &Region{endpoint: e, owner: c.owner, flow: flow.Region{Addr: m.Addr, Size: m.Size, Device: m.Device, ReadOnly: m.ReadOnly}}
 	var err error
 	register := func() {
-		if m.Size == 0 || e.config.OverSharedMemory() {
+		if m.Size == 0 || e.config.SharedMemory {
 			return
 		}
 		if r.registration, err = e.domain.Register(m); err == nil {
@@ -78,7 +83,7 @@ func (c *Conn) Register(m Memory) (*Region, error) {
 func (r *Region) ID() uint32 { return r.id }
 
 // pins tells whether registering is slow, and safe outside the turn.
-func (e *Endpoint) pins() bool { return !e.config.OverSharedMemory() && e.config.NICs[0].Traits.Pins }
+func (e *Endpoint) pins() bool { return e.config.Pins }
 
 // Release is the fence: when it returns, nothing touches the memory through
 // this handle. Connections with requests pending on it are aborted.

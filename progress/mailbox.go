@@ -1,10 +1,5 @@
 package progress
 
-// #include "mailbox.h"
-// #cgo noescape weft_wake
-// #cgo nocallback weft_wake
-import "C"
-
 import (
 	"fmt"
 	"runtime"
@@ -18,21 +13,32 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// The values of mailbox.sleep.
+// The values of mailbox.sleep. Like the rest of this file's constants and layout,
+// they are mailbox.h's, and request.go stops compiling if the two differ.
 const (
-	awake   = C.WEFT_AWAKE
-	napping = C.WEFT_NAPPING
-	parked  = C.WEFT_PARKED
+	awake = iota
+	napping
+	parked
 )
 
-const closedHead = C.WEFT_CLOSED
+// The values of mailbox.borrow.
+const (
+	borrowEachSweep = iota
+	borrowNever
+	borrowAlways
+)
+
+const (
+	closedHead = 1
+	cacheLine  = 64
+)
 
 // mailbox is a weft_mailbox: a lock-free stack that any thread pushes to and
 // the holder of the turn empties, and the turn itself. It is Go's memory, as callers
 // keep it past the end of its domain. Its size is whole cache lines, so Go aligns it to one.
 type mailbox struct {
 	head atomic.Uintptr
-	_    [C.WEFT_CACHE_LINE - 8]byte
+	_    [cacheLine - 8]byte
 
 	turn           atomic.Uint32
 	turns          uint32 // a hint to callers
@@ -40,18 +46,13 @@ type mailbox struct {
 	patience       int32
 	due, sendsWait bool
 	look, watch    uintptr
-	_              [C.WEFT_CACHE_LINE - 40]byte
+	_              [cacheLine - 40]byte
 
 	sleep, wakers, crowded, borrow atomic.Uint32
 	wanted                         atomic.Int32
 	wakeFD                         int32
-	_                              [C.WEFT_CACHE_LINE - 24]byte
+	_                              [cacheLine - 24]byte
 }
-
-var (
-	_ [unsafe.Offsetof(mailbox{}.watch)]byte  = [unsafe.Offsetof(C.weft_mailbox{}.watch)]byte{}
-	_ [unsafe.Offsetof(mailbox{}.wakeFD)]byte = [unsafe.Offsetof(C.weft_mailbox{}.wake_fd)]byte{}
-)
 
 func newMailbox() (*mailbox, error) {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
@@ -66,11 +67,11 @@ func newMailbox() (*mailbox, error) {
 func (m *mailbox) lend(mode config.Progress, software bool) {
 	switch {
 	case mode == config.ProgressThread:
-		m.borrow.Store(C.WEFT_BORROW_NEVER)
+		m.borrow.Store(borrowNever)
 	case mode == config.ProgressAuto && software:
-		m.borrow.Store(C.WEFT_BORROW_EACH_SWEEP)
+		m.borrow.Store(borrowEachSweep)
 	default:
-		m.borrow.Store(C.WEFT_BORROW_ALWAYS)
+		m.borrow.Store(borrowAlways)
 	}
 }
 
@@ -111,7 +112,7 @@ func (m *mailbox) take(head uintptr) (oldest *flow.Request) {
 
 func (m *mailbox) wake() {
 	if m.sleep.Load() != awake {
-		C.weft_wake((*C.weft_mailbox)(unsafe.Pointer(m)))
+		wakeThread(m)
 	}
 }
 

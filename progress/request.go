@@ -2,6 +2,8 @@ package progress
 
 // #include <stdlib.h>
 // #include "mailbox.h"
+// #cgo noescape weft_wake
+// #cgo nocallback weft_wake
 import "C"
 
 import (
@@ -26,6 +28,17 @@ var (
 	_ [flow.Get]byte                                 = [C.WEFT_GET]byte{}
 	_ [unsafe.Offsetof(flow.Transfer{}.Confirm)]byte = [unsafe.Offsetof(C.weft_transfer{}.confirm)]byte{}
 )
+
+// So do these, for the mailbox.
+var (
+	_ [unsafe.Offsetof(mailbox{}.watch)]byte           = [unsafe.Offsetof(C.weft_mailbox{}.watch)]byte{}
+	_ [unsafe.Offsetof(mailbox{}.wakeFD)]byte          = [unsafe.Offsetof(C.weft_mailbox{}.wake_fd)]byte{}
+	_ [awake][napping][parked]byte                     = [C.WEFT_AWAKE][C.WEFT_NAPPING][C.WEFT_PARKED]byte{}
+	_ [borrowEachSweep][borrowNever][borrowAlways]byte = [C.WEFT_BORROW_EACH_SWEEP][C.WEFT_BORROW_NEVER][C.WEFT_BORROW_ALWAYS]byte{}
+	_ [closedHead]byte                                 = [C.WEFT_CLOSED]byte{}
+)
+
+func wakeThread(m *mailbox) { C.weft_wake((*C.weft_mailbox)(unsafe.Pointer(m))) }
 
 // NewRequest allocates a request in C memory. It may be posted again once it is done.
 func NewRequest() *flow.Request {

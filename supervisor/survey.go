@@ -201,7 +201,8 @@ func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
 		settings.Protocol = sharedProtocol
 	}
 	return domain.Config{
-		Config: endpoint.Config{Settings: settings, NICs: d.NICs, DeviceMemory: d.NoDeviceMemory == nil,
+		NICs: d.NICs,
+		Config: endpoint.Config{Settings: settings, DeviceMemory: d.NoDeviceMemory == nil,
 			Whole128: m.whole128, Transient: forOneThread, Log: m.log},
 		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
 	}

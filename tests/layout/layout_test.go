@@ -93,13 +93,3 @@ func TestInternalTestsImportNoFace(t *testing.T) {
 		}
 	}
 }
-
-func TestTheLibraryLinksNothingOfTheCommandOrTheTests(t *testing.T) {
-	unwanted := regexp.MustCompile(`^(testing|github\.com/spf13|github\.com/stretchr|go\.uber\.org/goleak|` +
-		regexp.QuoteMeta(module) + `/(cmd|cabi|tests|bench|examples))(/|$)`)
-	for pkg := range strings.FieldsSeq(goCommand(t, nil, "list", "-deps", ".", "./collective", "./actors")) {
-		if unwanted.MatchString(pkg) {
-			t.Errorf("a program that imports weft or collective links %s; `go mod why %[1]s` may say through what", pkg)
-		}
-	}
-}

@@ -1,8 +1,5 @@
 package vector
 
-// #include "kernels.h"
-import "C"
-
 // A mean always fits the type of its terms, but their sum may not. Where it
 // does, Divide finishes the job. Elsewhere the terms go through Widen, are summed
 // in the wide type, and come back through Mean.
@@ -11,14 +8,14 @@ import "C"
 // terms like it might not fit t, which is not a half.
 func MayOverflow(t Type, data []byte, terms int) bool {
 	var found [1]byte
-	apply(t, C.WEFT_MAY_OVERFLOW, found[:], data, data, len(data)/t.Size(), terms)
+	apply(t, opMayOverflow, found[:], data, data, len(data)/t.Size(), terms)
 	return found[0] != 0
 }
 
 // Divide divides each element of data by a positive divisor. Integers round
 // towards zero. t is not a half.
 func Divide(t Type, data []byte, divisor int) {
-	apply(t, C.WEFT_DIVIDE, data, data, data, len(data)/t.Size(), divisor)
+	apply(t, opDivide, data, data, data, len(data)/t.Size(), divisor)
 }
 
 // Wide returns the type in which widened elements are summed, and the bytes that
@@ -30,13 +27,13 @@ func (t Type) Wide() (wide Type, size int) {
 
 // Widen sets the start of wide to the widened elements of src.
 func Widen(t Type, wide, src []byte) {
-	apply(t, C.WEFT_WIDEN, t.widened(wide, src), src, src, len(src)/t.Size(), 1)
+	apply(t, opWiden, t.widened(wide, src), src, src, len(src)/t.Size(), 1)
 }
 
 // Mean fills dst with the sums at the start of wide, divided by the number of their terms.
 func Mean(t Type, dst, wide []byte, terms int) {
 	wide = t.widened(wide, dst)
-	apply(t, C.WEFT_MEAN, dst, wide, wide, len(dst)/t.Size(), terms)
+	apply(t, opMean, dst, wide, wide, len(dst)/t.Size(), terms)
 }
 
 // widened panics unless wide has room for the elements of narrow.

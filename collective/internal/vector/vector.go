@@ -3,33 +3,23 @@
 // even, and minimum and maximum behave like Go's min and max.
 package vector
 
-/*
-#cgo CFLAGS: -O3 -fno-strict-aliasing
-#cgo noescape weft_vector_apply
-#cgo nocallback weft_vector_apply
-#include "kernels.h"
-*/
-import "C"
-
-import "unsafe"
-
 // Type is an element type. Its values travel between ranks.
 type Type uint8
 
 // The element types.
 const (
-	Int8     Type = C.WEFT_INT8
-	Int16    Type = C.WEFT_INT16
-	Int32    Type = C.WEFT_INT32
-	Int64    Type = C.WEFT_INT64
-	Uint8    Type = C.WEFT_UINT8
-	Uint16   Type = C.WEFT_UINT16
-	Uint32   Type = C.WEFT_UINT32
-	Uint64   Type = C.WEFT_UINT64
-	Float16  Type = C.WEFT_FLOAT16
-	BFloat16 Type = C.WEFT_BFLOAT16
-	Float32  Type = C.WEFT_FLOAT32
-	Float64  Type = C.WEFT_FLOAT64
+	Int8 Type = iota
+	Int16
+	Int32
+	Int64
+	Uint8
+	Uint16
+	Uint32
+	Uint64
+	Float16
+	BFloat16
+	Float32
+	Float64
 )
 
 var types = [...]struct {
@@ -64,16 +54,17 @@ func (t Type) String() string {
 // Op is an operation on two elements.
 type Op uint8
 
-// The operations.
+// The operations. Those after Max are for mean.go.
 const (
-	Sum     Op = C.WEFT_SUM
-	Product Op = C.WEFT_PRODUCT
-	Min     Op = C.WEFT_MIN
-	Max     Op = C.WEFT_MAX
+	Sum Op = iota
+	Product
+	Min
+	Max
+	opDivide
+	opMayOverflow
+	opWiden
+	opMean
 )
-
-// level is the instruction set in use; tests try the lower ones too.
-var level = int(C.weft_vector_level())
 
 // Combine sets dst[i] = a[i] op b[i]. dst may be a or b, but may not otherwise
 // overlap them. It panics if an operand is shorter than dst.
@@ -83,11 +74,3 @@ func Combine(t Type, op Op, dst, a, b []byte) {
 		apply(t, op, dst, a, b, len(dst)/t.Size(), 1)
 	}
 }
-
-func apply(t Type, op Op, dst, a, b []byte, elements, divisor int) {
-	if elements > 0 {
-		C.weft_vector_apply(C.int(level), C.int(t), C.int(op), start(dst), start(a), start(b), C.size_t(elements), C.int(divisor))
-	}
-}
-
-func start(b []byte) *C.char { return (*C.char)(unsafe.Pointer(&b[0])) }
