@@ -134,12 +134,13 @@ void packet_arrived(void *endpoint, const void *packet) {
 		return;
 
 	TAILQ_REMOVE(&ep->partial, op, queue);
-	if (op->moved == h->size && !h->connection && is_acknowledged(h))
-		acknowledge(ep, h);
-	if (op->moved != h->size)
+	bool whole = op->moved == h->size;
+	if (!whole)
 		retire(op); // the link broke, and lost a chunk
 	else if (h->kind == WRITE && !(ep->mode & FI_RX_CQ_DATA))
 		report_write(ep, op, h);
 	else
 		match(ep, op);
+	if (whole && !h->connection && is_acknowledged(h)) // only now, as the sender may look at the bytes at once
+		acknowledge(ep, h);
 }
