@@ -44,13 +44,14 @@ type Conn struct {
 
 	sided *oneSided // nil until a window is used
 
-	offers   uint32 // how many there have been
-	lastID   uint32
-	pending  int // sends or receive buffers
-	waiting  int // sends that wait for their offers
-	exposed  int
-	inFlight int // pieces
-	flushes  int
+	offers    uint32 // how many there have been
+	lastID    uint32
+	pending   int // sends or receive buffers
+	transfers int // of those, the one-sided ones
+	waiting   int // sends that wait for their offers
+	exposed   int
+	inFlight  int // pieces
+	flushes   int
 
 	listener     uint32
 	failedAt     time.Duration
@@ -142,7 +143,9 @@ func (c *Conn) giveBack(m *message, err *wire.Error) {
 		m.region.unuse()
 	}
 	m.request, m.region, m.data = nil, nil, nil
-	c.pending--
+	if c.pending--; m.role != messageRole {
+		c.transfers--
+	}
 	if err != nil {
 		h.node.Report(err)
 		r.failure = err.Kind

@@ -18,7 +18,7 @@ const (
 
 func (c *Conn) get(m *message, t *Transfer) {
 	h, s, spans := c.hub, c.session, t.spans()
-	m.role, m.unusual, m.tag = getRole, true, t.Window
+	m.tag = t.Window
 	var err error
 	if m.size, err = measure(spans, m.request.Buffers[0].Size, MaxMessage); err != nil {
 		c.complete(m, s.peer.Failure(wire.BadArgument, "cannot get: "+err.Error()))
@@ -71,8 +71,8 @@ func (s *session) onGet(r *wire.Reader) bool {
 	if s.setLimit(limit); c == nil || !ok {
 		return ok
 	}
-	// Beside the gets that may be pending there are as many sends, and gets that have just been cancelled.
-	if c.state != open || c.exposed >= 4*MaxRequests || h.full() {
+	// Beside the gets that may be pending there are puts, sends, and gets that have just been cancelled.
+	if c.state != open || c.exposed >= 4*MaxTransfers || h.full() {
 		return false
 	}
 	m := h.newMessage(c)

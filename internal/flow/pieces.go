@@ -246,7 +246,7 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 func (s *session) settleSend(m *message) {
 	switch {
 	case m.whole:
-		m.conn.complete(m, m.failure())
+		m.conn.passed(m)
 	case m.role != messageRole && m.stop != nil: // its fence gives the memory back
 	case m.moved == m.length && !m.needsFrame:
 		m.conn.release(m, nil)
@@ -259,7 +259,7 @@ func (s *session) onPassed(r *wire.Reader) bool {
 	for m := s.sends.first; m != nil; m = m.newer {
 		if m.number == number && m.conn.number == conn {
 			if m.whole = true; m.inFlight == 0 {
-				m.conn.complete(m, m.failure())
+				m.conn.passed(m)
 			} else {
 				s.hub.confirm(m)
 			}

@@ -85,24 +85,33 @@ func (s *session) onTickets(r *wire.Reader) bool {
 		sided.tickets.Push(ticket{order.Uint32(tickets), c.offers, s.peer.Delivered()})
 		c.offers++
 	}
-	for sided.queued.first != nil && sided.tickets.Len() > 0 {
-		m := sided.queued.first
-		c.unlist(m)
-		s.hub.await(m, false)
-		c.startPut(m)
-	}
+	c.startQueued()
 	return true
 }
 
-// put starts a put, or queues it behind those that wait for tickets.
+// mayPut holds new puts back behind a stopped one, whose last bytes could otherwise land on top of theirs.
+func (c *Conn) mayPut() bool {
+	return c.sided.tickets.Len() > 0 && c.sided.stopped == 0 && c.err == nil
+}
+
+func (c *Conn) startQueued() {
+	for queue := &c.sided.queued; queue.first != nil && c.mayPut(); {
+		m := queue.first
+		c.unlist(m)
+		c.hub.await(m, false)
+		c.startPut(m)
+	}
+}
+
+// put starts a put, or queues it behind those that wait.
 func (c *Conn) put(m *message, t *Transfer) {
-	m.role, m.unusual, m.spans = putRole, true, t.spans()
+	m.spans = t.spans()
 	if err := c.checkPut(m, t); err != nil {
 		c.complete(m, err)
 		return
 	}
-	if sided := c.sided; sided.tickets.Len() == 0 {
-		sided.queued.push(m)
+	if !c.mayPut() {
+		c.sided.queued.push(m)
 		m.place = queued
 		c.hub.await(m, true)
 		return

@@ -14,6 +14,8 @@ const (
 	MaxMessage = 1 << 40
 	// MaxRequests is the most sends, or receive buffers, pending on one connection.
 	MaxRequests = 4096
+	// MaxTransfers is the most one-sided requests pending on one connection, beside those.
+	MaxTransfers = 1 << 16
 	// AnyTag, in a Peek, takes the oldest message whatever its tag.
 	AnyTag = ^uint64(0)
 )

@@ -24,6 +24,7 @@ type sharing struct {
 
 	rate, cancels, revokes float64 // chances, in each step
 	lastSignal             int
+	abandoned              []*transfer // cancelled puts
 }
 
 type simWindow struct {
@@ -43,7 +44,9 @@ type transfer struct {
 	signalled int
 	reused    bool // the owner has seen it covered by a signal, and overwritten it
 	cancelled bool
-	snapshot  []byte // of the local buffer, once it is done
+	snapshot  []byte      // of the local buffer, once it is done
+	follows   []*transfer // the puts that had been cancelled when it started
+	remains   []byte      // of a cancelled put in its window, once a later put is done
 }
 
 const simWindowSize = 400_000
@@ -146,6 +149,14 @@ func (s *sharing) signalled(_, value uint64) {
 	s.lastSignal = index
 }
 
+func (t *transfer) inWindow() []byte {
+	content := []byte{}
+	for _, span := range t.spans {
+		content = append(content, t.window.buffer.bytes[span.Remote:][:span.Length]...)
+	}
+	return content
+}
+
 // landed tells whether a put's part of its window is as it should be.
 func (t *transfer) landed() bool {
 	for _, span := range t.spans {
@@ -181,7 +192,7 @@ func (s *sharing) attached(window *simWindow) bool {
 
 func (s *sharing) start() {
 	w, window := s.world, s.current
-	t, local := &transfer{window: window}, 0
+	t, local := &transfer{window: window, follows: s.abandoned}, 0
 	for range pick(w, 1, 1, 3, 150) {
 		length := w.rand.IntN(pick(w, 1, 100, 100, 100, 3000, 60_000))
 		if window.used+length <= simWindowSize && (length < 3000 || len(t.spans) < 3) {
@@ -232,6 +243,14 @@ func (s *sharing) collect(t *transfer) bool {
 	default:
 		w.fatalf("a transfer from %s to %s failed: %#v", s.user.name, s.owner.name, t.err)
 	}
+	if t.Op == Put && t.err != nil && t.cancelled {
+		s.abandoned = append(s.abandoned, t)
+	}
+	for _, earlier := range t.follows {
+		if t.Op == Put && t.err == nil && earlier.remains == nil {
+			earlier.remains = earlier.inWindow()
+		}
+	}
 	if t.Transfer.SpanCount > 0 {
 		clear(t.Transfer.spans())
 	}
@@ -262,6 +281,8 @@ func (s *sharing) check() {
 		switch {
 		case t.snapshot != nil && !bytes.Equal(t.buffers[0].bytes, t.snapshot):
 			s.world.fatalf("the buffer of transfer %d changed after it was done", i)
+		case t.remains != nil && !t.reused && t.window.snapshot == nil && !bytes.Equal(t.inWindow(), t.remains):
+			s.world.fatalf("put %d was cancelled, and landed after a later one", i)
 		case t.reused && t.window.snapshot == nil && !t.landed():
 			s.world.fatalf("put %d landed again after its signal", i)
 		}

@@ -69,10 +69,21 @@ func (f *stop) end() {
 		return
 	}
 	// The record stays until the receiver has passed it, as that of an empty transfer.
-	m.length, m.needsFrame = 0, false
+	if m.length, m.needsFrame = 0, true; m.role == putRole {
+		c.sided.stopped++
+	}
 	m.rewind()
 	c.sendEnd(m)
 	c.release(m, m.stopped)
+}
+
+// passed ends a send, put or reply that its receiver has finished with.
+func (c *Conn) passed(m *message) {
+	stopped := m.role == putRole && m.stop != nil && m.request == nil
+	if c.complete(m, m.failure()); stopped {
+		c.sided.stopped--
+		c.startQueued()
+	}
 }
 
 // cancelOneSided starts to stop a pending request.

@@ -48,10 +48,14 @@ func (h *Hub) Submit(r *Request) {
 	}
 }
 
+var roles = [...]role{Attach: attachRole, Put: putRole, Get: getRole}
+
 // submitOneSided starts a request that concerns a window. If its spans or its window
 // are wrong it fails alone, since nothing is matched by its place in line.
 func (c *Conn) submitOneSided(r *Request, region *Region) {
 	m := c.hub.newMessage(c)
+	m.role, m.unusual = roles[r.Op], true
+	c.transfers++
 	switch c.adopt(m, r, 0, region); {
 	case c.err != nil:
 		c.complete(m, c.err)
@@ -86,7 +90,9 @@ func (c *Conn) refusal(r *Request, regions *[GroupMax]*Region) string {
 		return "a connection carries messages only from the end that dialled to the end that accepted"
 	case r.Op == Peek && !c.announces:
 		return "only a connection that announces its messages can be peeked at"
-	case c.pending+int(r.Count) > MaxRequests && r.Op != Flush:
+	case r.Op >= Attach && c.transfers >= MaxTransfers:
+		return fmt.Sprintf("at most %d puts or gets may be pending on a connection", MaxTransfers)
+	case r.Op < Attach && r.Op != Flush && c.pending-c.transfers+int(r.Count) > MaxRequests:
 		return fmt.Sprintf("at most %d messages may be pending on a connection", MaxRequests)
 	case c.hub.full():
 		return tooManyRecords

@@ -67,7 +67,8 @@ const (
 type oneSided struct {
 	// Of the end that dialled.
 	remotes map[uint64]*remote
-	queued  list // puts that wait for tickets
+	queued  list // puts that wait for tickets, or for the stopped ones
+	stopped int  // puts that have ended early, and may have bytes on their way
 	tickets ticketQueue
 	spans   []Span // of the get whose frames are being read
 
@@ -140,7 +141,7 @@ func (c *Conn) writableWindow(id uint64) *Window {
 
 // attach asks the peer about one of its windows.
 func (c *Conn) attach(m *message, id uint64) {
-	m.role, m.tag = attachRole, id
+	m.tag = id
 	c.match(m)
 	c.hub.await(m, true)
 	c.session.peer.Commit(order.AppendUint64(c.frame(attachFrame, 8), id), wire.Urgent)
