@@ -22,6 +22,7 @@ import (
 type Buffer struct {
 	rt   *Runtime
 	data []byte
+	gpu  bool // the CPU cannot touch data
 
 	mu      sync.Mutex
 	closed  bool
@@ -46,7 +47,26 @@ func (rt *Runtime) Register(data []byte) (*Buffer, error) {
 	if len(data) == 0 {
 		return nil, errors.New("weft: an empty slice cannot be registered")
 	}
-	b := &Buffer{rt: rt, data: data, regions: map[*progress.Engine]*endpoint.Region{}}
+	return rt.addBuffer(data, false)
+}
+
+// RegisterGPU makes a buffer of GPU memory, which must stay allocated until the buffer
+// is closed. It serves windows, puts and gets, but no messages or collectives.
+//
+// It needs a NIC with GPUDirect, and a GPU driver that the program had loaded before
+// [Open]. Shared memory cannot carry it, so within a host connect with [OnDevice].
+func (rt *Runtime) RegisterGPU(address uintptr, length int) (*Buffer, error) {
+	if address == 0 || length <= 0 || length > flow.MaxMessage || address+uintptr(length) < address {
+		return nil, fmt.Errorf("weft: %d bytes at %#x are no buffer, which has an address and 1 to %d bytes", length, address, flow.MaxMessage)
+	}
+	if err := rt.engine.CheckGPUMemory(address, uintptr(length)); err != nil {
+		return nil, fmt.Errorf("weft: cannot register GPU memory: %w", err)
+	}
+	return rt.addBuffer(unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), length), true)
+}
+
+func (rt *Runtime) addBuffer(data []byte, gpu bool) (*Buffer, error) {
+	b := &Buffer{rt: rt, data: data, gpu: gpu, regions: map[*progress.Engine]*endpoint.Region{}}
 	var overlap error
 	err := rt.whileOpen(func() {
 		all := *rt.buffers.Load()
@@ -55,7 +75,7 @@ func (rt *Runtime) Register(data []byte) (*Buffer, error) {
 			overlap = errors.New("weft: the memory overlaps a buffer that is registered already")
 			return
 		}
-		b.pinner.Pin(&data[0])
+		b.pinner.Pin(unsafe.SliceData(data))
 		all = slices.Insert(slices.Clone(all), i, b)
 		rt.buffers.Store(&all)
 	})
@@ -65,10 +85,15 @@ func (rt *Runtime) Register(data []byte) (*Buffer, error) {
 	return b, nil
 }
 
-// Bytes returns the buffer's memory.
-func (b *Buffer) Bytes() []byte { return b.data }
+// Bytes returns the buffer's memory, or nil if that is on a GPU.
+func (b *Buffer) Bytes() []byte {
+	if b.gpu {
+		return nil
+	}
+	return b.data
+}
 
-// Close makes the buffer an ordinary slice again, which weft no longer touches.
+// Close closes the buffer's windows, and makes it an ordinary slice again, which weft no longer touches.
 // Wait for its requests first: one that is still pending fails its connection.
 func (b *Buffer) Close() error {
 	b.rt.mu.Lock()
@@ -100,21 +125,29 @@ func (b *Buffer) release() {
 	b.pinner.Unpin()
 }
 
-func (b *Buffer) regionFor(c *Conn) (uint32, error) {
+func (b *Buffer) regionFor(c *Conn) (*endpoint.Region, error) {
+	switch {
+	case b == nil:
+		return nil, errNoBuffer
+	case b.rt != c.rt:
+		return nil, errors.New("weft: the buffer belongs to another runtime")
+	case b.gpu && c.device.Index == sharedMemory:
+		return nil, errors.New("weft: shared memory cannot carry GPU memory; connect with OnDevice")
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		return 0, ErrClosed
+		return nil, ErrClosed
 	}
 	region := b.regions[c.engine]
 	if region == nil {
 		var err error
-		if region, err = c.in.Register(endpoint.Memory{Addr: addressOf(b.data), Size: uintptr(len(b.data))}); err != nil {
-			return 0, err
+		if region, err = c.in.Register(endpoint.Memory{Addr: addressOf(b.data), Size: uintptr(len(b.data)), Device: b.gpu}); err != nil {
+			return nil, err
 		}
 		b.regions[c.engine] = region
 	}
-	return region.ID(), nil
+	return region, nil
 }
 
 // bufferOf returns the buffer within which data lies, or nil.

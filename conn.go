@@ -19,8 +19,8 @@ const AnyTag uint64 = math.MaxUint64
 // messageLimit keeps a peer from making RecvMessage allocate whatever it likes.
 const messageLimit = 1 << 30
 
-// A Conn is a reliable two-way connection that carries tagged messages. It is
-// safe for concurrent use.
+// A Conn is a reliable two-way connection that carries tagged messages, and puts
+// and gets. It is safe for concurrent use.
 type Conn struct {
 	rt      *Runtime
 	device  Device
@@ -60,14 +60,14 @@ func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 // large one waits until the peer receives it.
 func (c *Conn) Send(ctx context.Context, tag uint64, data []byte) error {
 	var r Request
-	return c.do(ctx, &r, &c.out, tag, data)
+	return c.doMessage(ctx, &r, &c.out, tag, data)
 }
 
 // Recv receives the next message with a tag into buf, and returns its length. If
 // buf is too short, the message stays queued and the error is a [*SizeError].
 func (c *Conn) Recv(ctx context.Context, tag uint64, buf []byte) (int, error) {
 	var r Request
-	err := c.do(ctx, &r, &c.in, tag, buf)
+	err := c.doMessage(ctx, &r, &c.in, tag, buf)
 	return r.size, err
 }
 
@@ -77,7 +77,7 @@ func (c *Conn) RecvMessage(ctx context.Context, tag uint64) (Message, error) {
 	// Another goroutine may take the message that was measured, hence the loop.
 	for buf := []byte{}; ; {
 		var r Request
-		err := c.do(ctx, &r, &c.in, tag, buf)
+		err := c.doMessage(ctx, &r, &c.in, tag, buf)
 		long, ok := errors.AsType[*SizeError](err)
 		switch {
 		case err == nil:
@@ -105,10 +105,14 @@ func (c *Conn) StartRecv(tag uint64, buf []byte) *Request {
 	return r
 }
 
+func (c *Conn) doMessage(ctx context.Context, r *Request, h *half, tag uint64, data []byte) error {
+	return c.do(ctx, r, h, func() <-chan struct{} { return c.start(r, h, tag, data) })
+}
+
 // do is a blocking operation, which also waits for the connection to have room.
-func (c *Conn) do(ctx context.Context, r *Request, h *half, tag uint64, data []byte) error {
+func (c *Conn) do(ctx context.Context, r *Request, h *half, start func() (room <-chan struct{})) error {
 	for ctx.Err() == nil {
-		room := c.start(r, h, tag, data)
+		room := start()
 		if room == nil {
 			r.await(ctx)
 			return r.err

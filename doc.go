@@ -13,11 +13,17 @@
 // is the caller's again, even if the call failed or was cancelled. Slices of a
 // [Buffer] skip the work of registering memory for each message.
 //
+// # Windows
+//
+// [Conn.Expose] opens a [Buffer] to the peer, which puts and gets spans of it through
+// a [Remote] with no call from its owner. [Window.Close] takes it back safely.
+//
 // # Cancellation
 //
 // Cancelling a send that no receive has matched, or a receive whose message has
 // not begun to arrive, is harmless. A transfer cannot be taken back by halves, so
-// cancelling one that is under way closes its connection, and no other.
+// cancelling one that is under way closes its connection, and no other. Cancelling a
+// put or a get never does.
 //
 // # Failure
 //

@@ -15,8 +15,11 @@ var (
 	ErrPeerClosed = errors.New("weft: the peer closed the connection")
 	// ErrPeerLost means that the peer has been silent for the peer timeout.
 	ErrPeerLost = errors.New("weft: the peer is dead or unreachable")
-	// ErrTooManyRequests means that a connection already has 4096 sends, or
-	// as many receives, that have been started and not waited for.
+	// ErrRevoked means that the peer has closed a [Window], or never had one with
+	// that id on this connection. The connection lives.
+	ErrRevoked = errors.New("weft: the window is closed or unknown")
+	// ErrTooManyRequests means that a connection already has 4096 sends and puts, or
+	// as many receives and gets, that have been started and not waited for.
 	ErrTooManyRequests = errors.New("weft: too many requests on one connection")
 )
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/weft/weft/internal/wire"
 	"github.com/weft/weft/progress"
 )
 
@@ -13,7 +14,7 @@ var (
 	errNoRequests = errors.New("weft: there is no request to wait for")
 )
 
-// A Request is a send or receive that has been started. Its memory belongs to
+// A Request is a send, receive, put or get that has been started. Its memory belongs to
 // weft until it has been waited for, or its connection closed. Only one
 // goroutine at a time can wait for it or call Done; a second's wait gets an
 // error, and leaves the request pending.
@@ -26,8 +27,8 @@ type Request struct {
 }
 
 // Wait waits for the request and returns the length of its message. If ctx ends
-// first it cancels the request, which closes the connection unless
-// nothing has matched the request yet. Later calls return the same.
+// first it cancels the request. That closes the connection if the request is a
+// message that has been matched. Later calls return the same.
 func (r *Request) Wait(ctx context.Context) (int, error) {
 	if !r.awaited.CompareAndSwap(false, true) {
 		return 0, errAwaited
@@ -106,7 +107,10 @@ func (r *Request) await(ctx context.Context) {
 func (r *Request) cancel(why error) {
 	s := r.slot
 	harmless := s.half.Cancel(s.request)
-	if !harmless && s.done() {
+	if harmless {
+		progress.Wait(nil, s.pending()) // a put or a get ends once its pieces have
+	}
+	if done, failure := s.request.Result(); done && (!harmless || failure != wire.Closed) {
 		r.collect()
 		return
 	}

@@ -29,6 +29,10 @@ func echoProcess() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
+	if os.Args[1] == "put" {
+		putProcess(ctx, rt)
+		return
+	}
 	if len(os.Args) > 2 {
 		askOnce(ctx, rt)
 		return
@@ -84,7 +88,7 @@ func newRig(t *testing.T, opts ...weft.Option) rig {
 	r := rig{T: t, ctx: ctx}
 	r.client, r.server = r.open(opts...), r.open(opts...)
 	var err error
-	r.listener, err = r.server.Listen(ctx, "127.0.0.1:0")
+	r.listener, err = r.server.Listen(ctx, "127.0.0.1:0", connOptions()...)
 	r.must(err)
 	return r
 }
@@ -113,7 +117,7 @@ func (r rig) open(opts ...weft.Option) *weft.Runtime {
 
 func (r rig) connect() (client, server *weft.Conn) {
 	r.Helper()
-	client, err := r.client.Dial(r.ctx, r.listener.Addr().String())
+	client, err := r.client.Dial(r.ctx, r.listener.Addr().String(), connOptions()...)
 	r.must(err)
 	server, err = r.listener.Accept(r.ctx)
 	r.must(err)

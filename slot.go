@@ -2,6 +2,7 @@ package weft
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -44,16 +45,7 @@ func (c *Conn) start(r *Request, h *half, tag uint64, data []byte) (room <-chan 
 	region, own, err := c.regionFor(buffer, data, op == flow.Send)
 
 	c.mu.Lock()
-	switch {
-	case c.closed:
-		err = ErrClosed
-	case err != nil:
-	case h.pending == flow.MaxRequests:
-		if h.room == nil {
-			h.room = make(chan struct{})
-		}
-		err, room = ErrTooManyRequests, h.room
-	default:
+	if room, err = c.admit(h, err); err == nil {
 		s := c.takeSlot()
 		s.half, s.limit, s.region = h, len(data), own
 		if len(data) > 0 {
@@ -61,17 +53,69 @@ func (c *Conn) start(r *Request, h *half, tag uint64, data []byte) (room <-chan 
 				s.pinner.Pin(s.data)
 			}
 		}
-		s.request.Connection, s.request.Op = h.ID(), op
 		s.request.Buffers[0] = flow.Buffer{Data: s.data, Size: uint64(len(data)), Tag: tag, Region: region}
-		h.pending++
-		c.engine.Post(s.request)
-		r.slot = s
+		s.post(r, op)
 	}
 	c.mu.Unlock()
 	if r.err = err; err != nil && own != nil {
 		own.Release()
 	}
 	return room
+}
+
+// startTransfer is start for a one-sided request.
+func (c *Conn) startTransfer(r *Request, t *transfer) (room <-chan struct{}) {
+	var local flow.Buffer
+	if r.err = nil; t.buffer != nil {
+		region, err := t.buffer.regionFor(c)
+		if r.err = translate(err, ""); err == nil {
+			local = flow.Buffer{Data: unsafe.Pointer(unsafe.SliceData(t.buffer.data)), Size: uint64(len(t.buffer.data)), Region: region.ID()}
+		}
+	}
+	h := c.halfFor(t.op)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if room, r.err = c.admit(h, r.err); r.err != nil {
+		return room
+	}
+	s := c.takeSlot()
+	s.half, s.limit, s.data = h, t.length, local.Data
+	s.request.Buffers[0], s.request.Transfer = local, flow.Transfer{Window: uint64(t.window), Confirm: t.confirm}
+	if len(t.spans) > 0 {
+		s.pinner.Pin(&t.spans[0])
+		s.request.Transfer.Spans, s.request.Transfer.SpanCount = &t.spans[0], uint32(len(t.spans))
+	}
+	s.post(r, t.op)
+	return nil
+}
+
+// halfFor returns the direction in which the bytes of a one-sided request flow.
+func (c *Conn) halfFor(op flow.Op) *half {
+	if op == flow.Get {
+		return &c.in
+	}
+	return &c.out
+}
+
+// admit tells why a request cannot start, given what has gone wrong so far. It needs c.mu.
+func (c *Conn) admit(h *half, err error) (room <-chan struct{}, _ error) {
+	switch {
+	case c.closed:
+		return nil, ErrClosed
+	case err != nil || h.pending < flow.MaxRequests:
+		return nil, err
+	case h.room == nil:
+		h.room = make(chan struct{})
+	}
+	return h.room, ErrTooManyRequests
+}
+
+// post needs conn.mu.
+func (s *slot) post(r *Request, op flow.Op) {
+	s.request.Connection, s.request.Op = s.half.ID(), op
+	s.half.pending++
+	s.conn.engine.Post(s.request)
+	r.slot = s
 }
 
 // regionFor returns the number of the region that data needs, or 0. It also
@@ -81,7 +125,10 @@ func (c *Conn) regionFor(buffer *Buffer, data []byte, send bool) (id uint32, own
 	case !c.in.NeedsRegion(len(data), send):
 		return 0, nil, nil
 	case buffer != nil:
-		id, err = buffer.regionFor(c)
+		var shared *endpoint.Region
+		if shared, err = buffer.regionFor(c); err == nil {
+			id = shared.ID()
+		}
 	default:
 		if own, err = c.in.Register(endpoint.Memory{Addr: addressOf(data), Size: uintptr(len(data)), ReadOnly: send}); err == nil {
 			id = own.ID()
@@ -135,7 +182,9 @@ func (s *slot) returnMemory() {
 		s.region.Release()
 		s.region = nil
 	}
-	s.request.Buffers[0].Data, s.data = nil, nil
+	if s.request.Buffers[0].Data, s.data = nil, nil; s.request.Op >= flow.Attach {
+		s.request.Transfer.Spans = nil
+	}
 	s.pinner.Unpin()
 }
 
@@ -151,12 +200,16 @@ func (s *slot) done() bool {
 func (s *slot) result() (size int, tag uint64, err error) {
 	message := &s.request.Buffers[0]
 	switch _, failure := s.request.Result(); {
+	case failure == wire.Revoked:
+		return 0, 0, fmt.Errorf("%w: peer %s has no window %#x on this connection", ErrRevoked, s.half.Peer(), s.request.Transfer.Window)
 	case failure != 0:
 		if err = s.half.Err(); err == nil {
 			err = &wire.Error{Kind: failure, Cause: "the request failed"}
 		}
 		return 0, 0, translate(err, s.half.Peer())
-	case message.Size > uint64(s.limit):
+	case s.request.Op > flow.Attach:
+		return s.limit, 0, nil
+	case s.request.Op != flow.Attach && message.Size > uint64(s.limit):
 		return 0, message.Tag, &SizeError{message.Tag, int(message.Size), s.limit}
 	}
 	return int(message.Size), message.Tag, nil

@@ -11,6 +11,7 @@ import (
 type tree interface {
 	Listen(owner uint64, device int) (*endpoint.Listener, error)
 	Dial(owner uint64, device int, handle []byte, o endpoint.DialOptions) (*endpoint.Conn, error)
+	CheckGPUMemory(address, size uintptr) error
 	Snapshot(detailed bool) stats.Runtime
 	Stop() error
 }

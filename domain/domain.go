@@ -27,6 +27,7 @@ type Config struct {
 	GPU  *gpu.Driver   // set if DeviceMemory is
 	// NoDeviceMemory says why GPU memory cannot be registered, if it cannot.
 	NoDeviceMemory error
+	OnlyDMABuf     bool // it cannot be registered by its address
 }
 
 // OverSharedMemory tells whether the domain needs nothing of libfabric.

@@ -178,6 +178,12 @@ func (r *registry) describe(m endpoint.Memory) (*registration, error) {
 			return nil, &wire.Error{Kind: wire.BadArgument, Cause: fmt.Sprintf("keep DMA-BUF descriptor %d", m.DMABuf.FD), Err: err}
 		}
 		made.memory.DMABuf = &fabric.DMABuf{FD: fd, Offset: m.DMABuf.Offset}
+	} else if r.config.OnlyDMABuf {
+		exported, err := r.config.GPU.Export(made.memory.Device, m.Addr, m.Size)
+		if err != nil {
+			return nil, &wire.Error{Kind: wire.Fabric, Cause: "export GPU memory as a DMA-BUF", Err: err}
+		}
+		made.memory.DMABuf = &exported
 	}
 	return made, nil
 }

@@ -30,13 +30,14 @@ import (
 
 // Config is what an endpoint is given by its domain.
 type Config struct {
-	Settings     config.Settings // with the protocol chosen
-	SharedMemory bool            // the endpoint needs nothing of libfabric
-	Pins         bool            // its NICs pin the memory that is registered
-	DeviceMemory bool
-	Whole128     bool // data endpoints must keep each aligned 128 bytes whole
-	Transient    bool // the endpoint ends with its last user
-	Log          *slog.Logger
+	Settings       config.Settings // with the protocol chosen
+	SharedMemory   bool            // the endpoint needs nothing of libfabric
+	Pins           bool            // its NICs pin the memory that is registered
+	DeviceMemory   bool            // GPU memory can be registered
+	DeviceMessages bool            // and messages are received into it, not only puts and gets
+	Whole128       bool            // data endpoints must keep each aligned 128 bytes whole
+	Transient      bool            // the endpoint ends with its last user
+	Log            *slog.Logger
 }
 
 // Domain is the endpoint's parent, as the endpoint sees it.
@@ -213,7 +214,7 @@ func (e *Endpoint) open() (err error) {
 	e.hub, err = flow.Open(flow.Config{
 		Open: e.domain.OpenTransport, Random: random, Log: e.journal.record, Failed: e.Fail, Wake: e.engine.WakeWaiter, Shortage: e.lack,
 		Host: host, Process: uint32(os.Getpid()), PeerTimeout: settings.PeerTimeout,
-		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMemory, GPUFlush: settings.GPUFlush,
+		EagerMax: settings.EagerMax, DeviceMemory: e.config.DeviceMessages, GPUFlush: settings.GPUFlush,
 	})
 	if err != nil {
 		return err

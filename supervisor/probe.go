@@ -30,7 +30,7 @@ func (m *machine) probe(noDriver error) error {
 	var failures []error
 	for _, alike := range models {
 		found, err := domain.Abilities{NoDeviceMemory: noDriver, NoDMABuf: noDriver}, error(nil)
-		if m.forNCCL {
+		if m.forNCCL || m.driver != nil {
 			found, err = m.probeModel(alike, noDriver)
 		}
 		if err != nil {
@@ -72,6 +72,19 @@ func (m *machine) probeModel(alike []*fabric.NIC, noDriver error) (best domain.A
 		return best, nil
 	}
 	return best, err
+}
+
+// CheckGPUMemory says why a range cannot be registered as GPU memory on any device, if it cannot.
+func (r *Runtime) CheckGPUMemory(address, size uintptr) error {
+	devices := r.numbered()
+	if !slices.ContainsFunc(devices, func(d *device) bool { return d.NoDeviceMemory == nil }) {
+		return devices[0].NoDeviceMemory
+	}
+	_, err := r.machine.driver.Locate(address)
+	if err == nil {
+		_, err = r.machine.driver.Locate(address + size - 1)
+	}
+	return err
 }
 
 // workingRails returns the NICs for a new domain of a device. One that does not open

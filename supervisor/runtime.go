@@ -37,7 +37,7 @@ var system = sync.OnceValue(func() *actor.ActorSystem { return actors.NewSystem(
 type Options struct {
 	Settings config.Settings
 	Log      *slog.Logger
-	// NCCL tries GPU memory, and sets the variables and the topology that NCCL needs.
+	// NCCL loads the GPU's driver, and sets the variables and the topology that NCCL needs.
 	NCCL bool
 	// MakeRoom, if set, is told how many domains there will be before another starts, and may refuse.
 	MakeRoom func(domains int) error

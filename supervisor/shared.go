@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"errors"
+
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/stats"
 	"github.com/weft/weft/internal/topology"
@@ -23,7 +25,7 @@ func (r *Runtime) sharedMemory() (*device, error) {
 	if r.shared != nil {
 		return r.shared, nil
 	}
-	d, err := r.spawn(Device{Device: topology.Device{Name: rings.Provider}, NoDeviceMemory: errHostMemoryOnly})
+	d, err := r.spawn(Device{Device: topology.Device{Name: rings.Provider}, NoDeviceMemory: errors.New("shared memory carries host memory only")})
 	if err != nil {
 		return nil, err
 	}

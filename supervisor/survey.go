@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -44,8 +43,6 @@ type machine struct {
 	domains   atomic.Int32            // that are running
 }
 
-var errHostMemoryOnly = errors.New("the Go library moves host memory only")
-
 // Query returns what a runtime with these settings asks of libfabric.
 func Query(s config.Settings) fabric.Query {
 	q := fabric.Query{
@@ -73,11 +70,13 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	m := &machine{settings: o.Settings, log: o.Log, forNCCL: o.NCCL, makeRoom: o.MakeRoom,
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
-	query, noDriver := Query(m.settings), errHostMemoryOnly
+	// Starting a GPU's driver takes a second and memory on the GPU, which few Go programs have a use for.
+	query, load, noDriver := Query(m.settings), gpu.Loaded, error(nil)
 	if o.NCCL {
-		if m.driver, noDriver = gpu.Load(); noDriver == nil {
-			query.DeviceMemory, query.Iface, query.GPU = true, m.driver.Iface(), m.driver
-		}
+		load = gpu.Load
+	}
+	if m.driver, noDriver = load(); noDriver == nil {
+		query.DeviceMemory, query.Iface, query.GPU = true, m.driver.Iface(), m.driver
 	}
 	found, err := fabric.Discover(query)
 	if err != nil {
@@ -203,7 +202,7 @@ func (m *machine) domainConfig(d Device, forOneThread bool) domain.Config {
 	return domain.Config{
 		NICs: d.NICs,
 		Config: endpoint.Config{Settings: settings, DeviceMemory: d.NoDeviceMemory == nil,
-			Whole128: m.whole128, Transient: forOneThread, Log: m.log},
-		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory,
+			DeviceMessages: m.forNCCL && d.NoDeviceMemory == nil, Whole128: m.whole128, Transient: forOneThread, Log: m.log},
+		CPUs: d.CPUs, GPU: m.driver, NoDeviceMemory: d.NoDeviceMemory, OnlyDMABuf: d.DMABuf && !d.DeviceMemory,
 	}
 }

@@ -10,6 +10,7 @@ package gpu
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"strings"
 
@@ -57,12 +58,15 @@ var vendors = []vendor{
 // Load returns the first driver that has a GPU, preferring one that the process
 // has already loaded. It creates no context. Call it during start-up: it takes
 // the dynamic loader's lock.
-func Load() (*Driver, error) { return load(vendors) }
+func Load() (*Driver, error) { return load(vendors, ifResident, fromDisk) }
 
-func load(vendors []vendor) (*Driver, error) {
+// Loaded is Load for a process that has loaded a driver by itself, and costs any other nothing.
+func Loaded() (*Driver, error) { return load(vendors, ifResident) }
+
+func load(vendors []vendor, modes ...openMode) (*Driver, error) {
 	var reasons []string
 	tried := make(map[fabric.Iface]bool)
-	for _, mode := range []openMode{ifResident, fromDisk} {
+	for _, mode := range modes {
 		for _, v := range vendors {
 			if tried[v.iface] {
 				continue
@@ -80,6 +84,9 @@ func load(vendors []vendor) (*Driver, error) {
 			}
 			reasons = append(reasons, fmt.Sprintf("%s: %v", v.iface, err))
 		}
+	}
+	if len(reasons) == 0 {
+		return nil, fmt.Errorf("%w had been loaded when weft started; call CUDA or HIP first", ErrNoDriver)
 	}
 	return nil, fmt.Errorf("%w (%s)", ErrNoDriver, strings.Join(reasons, "; "))
 }
@@ -107,6 +114,18 @@ func (d *Driver) OnDevice(device int, use func() error) error {
 	}
 	defer leave()
 	return use()
+}
+
+// Export returns a DMA-BUF, which the caller closes, of the pages around some of a GPU's memory.
+func (d *Driver) Export(device int, start, size uintptr) (exported fabric.DMABuf, err error) {
+	page := uintptr(os.Getpagesize())
+	skipped := start % page
+	err = d.OnDevice(device, func() (err error) {
+		exported, err = d.api.export(start-skipped, (skipped+size+page-1)/page*page)
+		return err
+	})
+	exported.Offset += uint64(skipped)
+	return exported, err
 }
 
 // Hold keeps a GPU ready for the calling goroutine's trials, until it calls

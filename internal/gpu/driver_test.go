@@ -38,7 +38,7 @@ func standIn(t *testing.T, iface fabric.Iface, flags ...string) (v vendor, calls
 
 func mustLoad(t *testing.T, vendors ...vendor) *Driver {
 	t.Helper()
-	d, err := load(vendors)
+	d, err := load(vendors, ifResident, fromDisk)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func TestLoadSaysWhyThereIsNoDriver(t *testing.T) {
 		"-DcuDeviceGet=hidden": "lacks cuDeviceGet",
 	} {
 		v, _ := standIn(t, fabric.CUDA, flag)
-		_, err := load([]vendor{v, absent})
+		_, err := load([]vendor{v, absent}, ifResident, fromDisk)
 		if !errors.Is(err, ErrNoDriver) || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "absent.so") {
 			t.Errorf("%s: %v", flag, err)
 		}
