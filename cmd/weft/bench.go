@@ -19,6 +19,7 @@ import (
 type benchFlags struct {
 	listen, connect string
 	matrix, partner bool
+	windows         bool
 	provider        string
 	device          int // -1: the library's choice
 	sizes           []string
@@ -57,6 +58,7 @@ random data.
 With --matrix, the exit status is 1 if a link is slow or dead.`,
 		Example: `  weft bench
   weft bench --provider shm --sizes 8,64K --json
+  weft bench --windows                     # puts and gets, in shared memory
   weft bench --listen :7000                # on one host
   weft bench --connect node1:7000          # on the other
   srun -N 16 --ntasks-per-node 1 weft bench --matrix`,
@@ -67,6 +69,7 @@ With --matrix, the exit status is 1 if a link is slow or dead.`,
 	flags.StringVar(&f.listen, "listen", "", "wait at `host:port` for one --connect")
 	flags.StringVar(&f.connect, "connect", "", "measure against the --listen at `host:port`")
 	flags.BoolVar(&f.matrix, "matrix", false, "measure every pair of hosts on every rail; start it with a launcher")
+	flags.BoolVar(&f.windows, "windows", false, "time puts and gets of scattered pages against one message; on one host, in shared memory unless --device or --provider is given")
 	flags.StringVar(&f.provider, "provider", "", "the libfabric provider, in place of FI_PROVIDER")
 	flags.IntVar(&f.device, "device", 0, "the device's `index` in weft devices (default: 0, or between hosts the one on which they met)")
 	flags.StringSliceVar(&f.sizes, "sizes", nil, "message `sizes` (default: 8 B to 16 MiB; one size, 1M, with --matrix)")
@@ -78,6 +81,9 @@ With --matrix, the exit status is 1 if a link is slow or dead.`,
 	f.json = jsonFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("listen", "connect", "matrix")
 	cmd.MarkFlagsMutuallyExclusive("device", "matrix")
+	for _, other := range []string{"listen", "matrix", "sizes", "time"} {
+		cmd.MarkFlagsMutuallyExclusive("windows", other)
+	}
 	cmd.AddCommand(collectiveBenchCommands()...)
 	return cmd
 }
@@ -91,7 +97,7 @@ func (f benchFlags) run(cmd *cobra.Command) error {
 	if f.matrix {
 		return f.runMatrix(ctx, out, sizes)
 	}
-	if f.listen+f.connect != "" && !cmd.Flags().Changed("device") {
+	if (f.listen+f.connect != "" || f.windows || f.partner) && !cmd.Flags().Changed("device") {
 		f.device = -1
 	}
 	rt, err := f.open(ctx)
@@ -110,6 +116,9 @@ func (f benchFlags) run(cmd *cobra.Command) error {
 		return end.Follow(ctx)
 	}
 
+	if f.windows {
+		return f.runWindows(ctx, out, end, conn.Device())
+	}
 	if sizes == nil {
 		sizes = []int{8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20}
 	}
@@ -179,7 +188,11 @@ func (f benchFlags) meet(ctx context.Context, rt *weft.Runtime) (conn *weft.Conn
 	case f.partner:
 		conn, err = connectOver(ctx, rt, os.NewFile(partnerDescriptor, "parent"), options)
 	default:
-		return startPartner(ctx, rt, options, fmt.Sprint("--device=", f.device), "--provider="+f.provider)
+		flags := []string{"--provider=" + f.provider}
+		if f.device >= 0 {
+			flags = append(flags, fmt.Sprint("--device=", f.device))
+		}
+		return startPartner(ctx, rt, options, flags...)
 	}
 	return conn, func() {}, err
 }

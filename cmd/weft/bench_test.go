@@ -18,6 +18,13 @@ func TestBenchOnOneHost(t *testing.T) {
 	}
 }
 
+func TestBenchOfWindows(t *testing.T) {
+	report := decode[windowReport](t, command(t, nil, "bench --windows --json", 0))
+	if r := report.Results; report.Provider != "memory" || len(r) != 4 || r[0].Ratio != 1 || r[2].Spans != 8192 || r[2].Millis <= 0 {
+		t.Errorf("got %+v", report)
+	}
+}
+
 func listenForBench(t *testing.T) (listener *jobtest.Process, address string) {
 	listener = jobtest.Start(t, nil, "bench", "--listen", "127.0.0.1:0", "--device", "0")
 	return listener, strings.TrimPrefix(listener.Await("Listening at "), "Listening at ")

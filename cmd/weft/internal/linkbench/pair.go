@@ -37,6 +37,7 @@ const (
 	echo   action = "echo"   // send each message back
 	absorb action = "absorb" // receive a stream, then say so
 	emit   action = "emit"   // send a stream
+	lend   action = "lend"   // open a window, and receive messages
 	finish action = "finish"
 )
 
@@ -127,6 +128,8 @@ func (e *End) perform(ctx context.Context, s step) error {
 			return err
 		}
 		return e.conn.Send(ctx, tagStep, nil)
+	case lend:
+		return e.lendMemory(ctx, memory, s.Count)
 	case emit:
 		// The stream starts when the clock does.
 		if _, err := e.conn.Recv(ctx, tagStep, nil); err != nil {
