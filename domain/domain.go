@@ -46,7 +46,11 @@ type Domain struct {
 	*registry
 }
 
-type rail struct {
+// rail is where a NIC's endpoints are opened. Those that carry no pieces are kept apart
+// on the efa fabric, where a closing data endpoint can hold its domain's lock for seconds.
+type rail struct{ pieces, packets place }
+
+type place struct {
 	fabric *fabric.Fabric
 	domain *fabric.Domain
 }
@@ -102,20 +106,30 @@ func (d *Domain) open() error {
 	d.watch = fabric.NewWatch()
 	d.undo.Push(func() error { d.watch.Free(); return nil })
 	for _, nic := range d.config.NICs {
-		var r rail
-		var err error
-		if r.fabric, err = nic.Open(); err != nil {
+		opened, err := d.openPlace(nic)
+		r := rail{opened, opened}
+		if err == nil && nic.Traits.Mediated {
+			r.packets, err = d.openPlace(nic)
+		}
+		if err != nil {
 			return err
 		}
-		d.undo.Push(r.fabric.Close)
-		if r.domain, err = r.fabric.OpenDomain(); err != nil {
-			return err
-		}
-		d.undo.Push(r.domain.Close)
 		d.rails = append(d.rails, r)
 	}
 	d.undo.Push(d.closeRegistrations)
 	return nil
+}
+
+// openPlace shares no fabric, since an efa endpoint closes part of its own as it is enabled.
+func (d *Domain) openPlace(nic *fabric.NIC) (p place, err error) {
+	if p.fabric, err = nic.Open(); err != nil {
+		return p, err
+	}
+	d.undo.Push(p.fabric.Close)
+	if p.domain, err = p.fabric.OpenDomain(); err == nil {
+		d.undo.Push(p.domain.Close)
+	}
+	return p, err
 }
 
 func (d domainActor) Drain(c *actors.Context) { c.Finish() }
@@ -146,13 +160,16 @@ func (d *Domain) OpenTransport(events transport.Events) (transport.Transport, er
 func (d *Domain) Starved() error { return fabric.Starved() }
 
 // Lend opens a completion queue on a rail.
-func (d *Domain) Lend(rail, completions int) (*ofi.Lease, error) {
-	domain := d.rails[rail].domain
-	cq, err := domain.OpenCQ(completions)
+func (d *Domain) Lend(rail int, carries ofi.Cargo, completions int) (*ofi.Lease, error) {
+	in := d.rails[rail].pieces
+	if carries == ofi.Packets {
+		in = d.rails[rail].packets
+	}
+	cq, err := in.domain.OpenCQ(completions)
 	if err != nil {
 		return nil, err
 	}
-	return &ofi.Lease{Rail: rail, Fabric: d.rails[rail].fabric, Domain: domain, CQ: cq}, nil
+	return &ofi.Lease{Rail: rail, Fabric: in.fabric, Domain: in.domain, CQ: cq}, nil
 }
 
 // TakeBack closes what Lend opened.

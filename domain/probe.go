@@ -56,7 +56,7 @@ func try(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver) (found A
 	if err := d.open(); err != nil {
 		return found, err
 	}
-	lease, err := d.Lend(0, 1)
+	lease, err := d.Lend(0, ofi.Pieces, 1)
 	if err != nil {
 		return found, err
 	}

@@ -66,10 +66,10 @@ func TestEFAAcceptsTheFirstWriteOnEveryRail(t *testing.T) {
 	}}.Run(t)
 }
 
-// NewEFA fails the test at an overrun.
+// NewEFA fails the test at an overrun. The queue has room for one peer's allowance, and far from all its writes.
 func TestEFASendersWaitForAStoppedReceiversQueue(t *testing.T) {
 	t.Parallel()
-	efa := harness.NewEFA(t, harness.EFAConfig{})
+	efa := harness.NewEFA(t, harness.EFAConfig{Env: []string{"EFA_STANDIN_CQ_ROOM=1024"}})
 	const allowance = 256
 	harness.Job{Scenario: "crowded_receiver", Setup: efa.Setup(), At: map[string]func(*harness.Rank){
 		"sent": func(*harness.Rank) {

@@ -74,6 +74,13 @@ static inline void weft_cancel(uintptr_t ep, uintptr_t context) {
 	fi_cancel(&((struct fid_ep *)ep)->fid, (void *)context);
 }
 
+// weft_farewell sends an empty message with a tag that no receive has. With FI_INJECT, efa
+// ends it on the far NIC's word alone, so a peer that is frozen does not hold it up.
+static inline ssize_t weft_farewell(uintptr_t ep, uintptr_t context, fi_addr_t to) {
+	struct fi_msg_tagged empty = {.addr = to, .tag = UINT64_MAX, .context = (void *)context};
+	return fi_tsendmsg((struct fid_ep *)ep, &empty, FI_INJECT | FI_COMPLETION);
+}
+
 // weft_discard drops one tagged message that has met no receive, if there is one.
 static inline void weft_discard(uintptr_t ep, uintptr_t context) {
 	struct fi_msg_tagged any = {.addr = FI_ADDR_UNSPEC, .ignore = UINT64_MAX, .context = (void *)context};

@@ -27,6 +27,10 @@ const (
 	efaUnasked = 64 << 10
 	// efaNoQueuePair is the status with which the far NIC answers for an endpoint that it does not have.
 	efaNoQueuePair = 9
+	// efaUnresponsive is the status with which a NIC gives up on a link. The efa
+	// fabric turns it into efaPeerUnresponsive once it has shaken hands with the peer.
+	efaUnresponsive     = 13
+	efaPeerUnresponsive = 4124
 	// efaEventInterval is how many reads of a CQ pass between looks at the event queue.
 	efaEventInterval = 256
 )
@@ -45,6 +49,14 @@ func (n *NIC) TaggedCaveat() string {
 		return ""
 	}
 	return fmt.Sprintf("an abort may crash this release of libfabric under sendrecv; use libfabric 2.5 or newer, or 1.18 or newer with %s unset", efaReadVariable)
+}
+
+// CloseCaveat says why closing an endpoint on this NIC may take long, or nothing if it should not.
+func (n *NIC) CloseCaveat() string {
+	if !n.efaBefore(v2_5) {
+		return ""
+	}
+	return "this release of libfabric waits until the NIC gives up on a cut link; libfabric 2.5 and newer do not"
 }
 
 // EndpointGone reports whether an operation failed because the far NIC answered
@@ -114,8 +126,9 @@ func (e *Endpoint) startMediating(av *AV, o EndpointOptions) error {
 	switch {
 	case o.Role == Frames && !o.spare:
 		e.detour = newDetour(av, o.Ops)
-	case o.Role == Tagged && e.nic.efaBefore(v2_1):
-		e.fetches = &fetches{av: av, pending: make([]bool, o.Ops), native: !e.emulates(C.WEFT_OPT_EFA_EMULATED_READ)}
+	case o.Role == Tagged && (e.nic.efaBefore(v2_1) || !e.nic.efaBefore(v2_5)):
+		e.closing = &closing{av: av, pending: make([]bool, o.Ops),
+			fragile: e.nic.efaBefore(v2_1), native: !e.emulates(C.WEFT_OPT_EFA_EMULATED_READ)}
 	}
 	// The provider gives the NIC its receive buffers at the first read. Until then it refuses every packet.
 	_, err := e.cq.Read()
@@ -127,8 +140,8 @@ func (e *Endpoint) mediate(done []Completion) ([]Completion, error) {
 	if e.reads++; e.reads%efaEventInterval == 0 {
 		done = e.takeEvents(done)
 	}
-	if e.fetches != nil {
-		e.fetches.ended(done)
+	if e.closing != nil {
+		e.closing.ended(done)
 	}
 	if e.detour != nil {
 		return e.detour.ended(done)

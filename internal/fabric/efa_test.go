@@ -190,7 +190,7 @@ func TestStandInCloseEndsUnfinishedTaggedMessages(t *testing.T) {
 			defer steerNIC(t, "throttle", "0", "1", "0")
 			av, bystander := owned(a.domain.OpenAV())(t), owned(a.domain.OpenCQ(8))(t)
 			owned(a.domain.OpenEndpoint(av, bystander, EndpointOptions{}))(t)
-			must(owned(b.domain.OpenAV())(t).Insert(a.ep.Name()))(t) // as the frame endpoint's does, this keeps the NIC reading
+			must(owned(b.domain.OpenAV())(t).Insert(a.ep.Name()))(t) // before 2.2 the frame endpoint's does the same, and keeps the NIC reading
 			// Tags 0 to 5 meet a receive, 6 and 7 do not, and 8 is never sent.
 			const size = 100 << 10
 			for op, tag := range []uint64{0, 1, 2, 3, 4, 5, 8} {
@@ -210,6 +210,25 @@ func TestStandInCloseEndsUnfinishedTaggedMessages(t *testing.T) {
 			}
 			must(bystander.Read())(t) // the provider's lists belong to the domain
 		})
+	}
+}
+
+func TestStandInCloseOutlivesAnAcknowledgementOnACutLink(t *testing.T) {
+	a, b := standInPair(t, Tagged)
+	defer steerNIC(t, "mend", "0", "1")
+	must(owned(b.domain.OpenAV())(t).Insert(a.ep.Name()))(t) // this keeps the NIC trying
+	for op := range 2 {
+		b.post(func() error { return b.ep.RecvTagged(op, b.buffer(0, 64), 0) })
+	}
+	a.post(func() error { return a.ep.SendTagged(0, a.buffer(0, 64), a.to, 0) })
+	a.succeeds(0) // which shakes hands
+	b.succeeds(0)
+
+	steerNIC(t, "cut", "0", "1", "out")
+	a.post(func() error { return a.ep.SendTagged(1, a.buffer(0, 64), a.to, 0) })
+	b.succeeds(1)
+	if err := errors.Join(b.ep.Close(), a.ep.Close()); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -48,7 +48,7 @@ type Endpoint struct {
 	// These are for EFA, and each is nil where it is not needed.
 	events  *C.struct_fid_eq
 	detour  *detour
-	fetches *fetches
+	closing *closing
 	reads   uint // of the CQ
 }
 
@@ -171,7 +171,8 @@ func (e *Endpoint) Ordered128() bool { return e.ordered128 }
 // it, without completions.
 //
 // On the efa fabric before libfabric 2.5 it waits for what the NIC has in flight,
-// which on a cut link lasts until the NIC gives up.
+// which on a cut link lasts until the NIC gives up. Meanwhile no queue of its
+// domain can be read.
 //
 // An shm endpoint stays in the ledger, with its parents, for as long as
 // another in this process may touch it.
@@ -210,8 +211,8 @@ func (e *Endpoint) prepareClose() error {
 	switch {
 	case e.detour != nil:
 		return e.detour.close()
-	case e.fetches != nil:
-		return e.fetches.abandon(e)
+	case e.closing != nil:
+		return e.closing.abandon(e)
 	}
 	return nil
 }

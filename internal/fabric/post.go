@@ -113,8 +113,8 @@ func (e *Endpoint) Read(op int, buf Buffer, from Addr, remote, key uint64) error
 
 // fetching notes the outcome of posting an operation that the NIC may serve by a read.
 func (e *Endpoint) fetching(op int, err error) error {
-	if e.fetches != nil && err == nil {
-		e.fetches.pending[op] = true
+	if e.closing != nil && err == nil {
+		e.closing.pending[op] = true
 	}
 	return err
 }

@@ -41,18 +41,17 @@ func TestEFACutNIC(t *testing.T) {
 	}
 	for p, platform := range harness.EFAPlatforms {
 		for o, outage := range outages {
-			if !harness.InSlice(p+o, 2*len(outages)) {
+			// The last platform is the hardest to close an endpoint on.
+			if hardest := p == len(harness.EFAPlatforms)-1 && outage.how == harness.DropOut; !hardest && !harness.InSlice(p+o, 2*len(outages)) {
 				continue
 			}
 			t.Run(fmt.Sprintf("%s/NIC %d %s for %v", platform, outage.nic, outage.how, outage.length), func(t *testing.T) {
 				t.Parallel()
-				stall := longestStall
-				if platform.Libfabric == "1.22" || platform.Protocol == "sendrecv" {
-					// The efa fabric's fi_close waits for what it has sent on a cut link: before
-					// 2.5 for everything, and since then for its acknowledgements of tagged messages.
-					stall += nicGivesUpAfter
+				var slowClose time.Duration
+				if platform.Libfabric == "1.22" {
+					slowClose = nicGivesUpAfter
 				}
-				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, stall, func([]*puppet) { time.Sleep(outage.length) })
+				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, slowClose, func([]*puppet) { time.Sleep(outage.length) })
 			})
 		}
 	}

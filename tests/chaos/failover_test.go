@@ -45,10 +45,11 @@ func awaitShare(t *testing.T, p *puppet, rail int) gap {
 
 // surviveCut cuts one of a busy pair's two TCP rails for as long as meanwhile takes.
 func surviveCut(t *testing.T, setup harness.Setup, how harness.Cut, rail int, meanwhile func([]*puppet)) {
-	surviveCutOn(t, harness.NewCluster(t, 2, 2), setup, how, rail, longestStall, meanwhile)
+	surviveCutOn(t, harness.NewCluster(t, 2, 2), setup, how, rail, 0, meanwhile)
 }
 
-func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, how harness.Cut, rail int, stall time.Duration, meanwhile func([]*puppet)) {
+// slowClose is how long the provider may keep a data endpoint from closing, of which weft then warns.
+func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, how harness.Cut, rail int, slowClose time.Duration, meanwhile func([]*puppet)) {
 	nodes, links := busyPairOn(t, network, setup)
 	start := now()
 	mend := network.Cut(how, 0, rail)
@@ -63,9 +64,18 @@ func surviveCutOn(t *testing.T, network harness.Network, setup harness.Setup, ho
 	if wait := awaitShare(t, nodes[0], rail); wait.length() > shareWithin+starved(wait, nodes...) {
 		t.Errorf("the rail carried its share only after %v", wait.length())
 	}
-	expectStallsUnder(t, stall, start, links...)
+	expectStallsUnder(t, longestStall+slowClose, start, links...)
+	namesRelease := func(warning string) bool {
+		return slowClose > 0 && strings.Contains(warning, "libfabric 2.5 and newer")
+	}
+	if !slices.ContainsFunc(slices.Concat(nodes[0].warnings(), nodes[1].warnings()), namesRelease) {
+		expectStallsUnder(t, longestStall+min(slowClose, time.Second), start, links...)
+	}
 	for _, p := range nodes {
-		expectWarnings(t, p, 1, "no answer on rail "+network.RailName(rail))
+		others := slices.DeleteFunc(p.warnings(), namesRelease)
+		if len(others) != 1 || !strings.Contains(others[0], "no answer on rail "+network.RailName(rail)) {
+			t.Errorf("%s did not warn once, and of the rail: %q", p, others)
+		}
 	}
 	leave(nodes...)
 }

@@ -21,6 +21,7 @@ type Host struct {
 	GPUs       int    // up to 8
 	NICsPerGPU int    // up to 4; they are named n00, n01 and so on, by GPU and then by NIC
 	OneCard    bool   // a GPU's NICs are the ports of one card, which NCCL fuses
+	Unusable   string // "EFA" or "Slingshot" adds such a NIC, which libfabric cannot open
 }
 
 // Build returns what a job needs to have every rank see such a host.
@@ -51,6 +52,9 @@ func (h Host) Build(t testing.TB) ([]*harness.Machine, harness.Setup) {
 			names = append(names, name)
 		}
 	}
+	if h.Unusable != "" {
+		sys.addPCI("devices/pci0000:00", "0000:00:09.0", fastNICs[h.Unusable])
+	}
 	return []*harness.Machine{machine}, harness.Options("sys=" + sys.root).With(harness.Env(
 		"NCCL_SOCKET_IFNAME="+strings.Join(names, ","), "STANDIN_SM=9", fmt.Sprint("STANDIN_GPUS=", h.GPUs)))
 }
@@ -69,6 +73,10 @@ var (
 	bridge   = pciKind{"0x060400", "0x1d0f", "0x0200", "32.0 GT/s PCIe", "16"}
 	h100     = pciKind{"0x030200", "0x10de", "0x2330", "32.0 GT/s PCIe", "16"}
 	ethernet = pciKind{"0x020000", "0x1d0f", "0xec20", "16.0 GT/s PCIe", "8"}
+	fastNICs = map[string]pciKind{
+		"EFA":       {"0x020000", "0x1d0f", "0xefa1", "16.0 GT/s PCIe", "8"},
+		"Slingshot": {"0x020000", "0x17db", "0x0501", "16.0 GT/s PCIe", "16"},
+	}
 )
 
 // sysfs is a folder that ranks will mount on /sys.

@@ -96,6 +96,26 @@ func TestRefusalKeepsNCCLOffItsSockets(t *testing.T) {
 	}
 }
 
+func TestAHostThatWouldCrawlStopsTheJob(t *testing.T) {
+	t.Parallel()
+	for cause, c := range map[string]struct {
+		host  Host
+		setup harness.Setup
+	}{
+		"sysfs shows 1 EFA NIC":             {Host{Unusable: "EFA"}, harness.Env("FI_PROVIDER=")},
+		"sysfs shows 1 Slingshot NIC":       {Host{Unusable: "Slingshot"}, harness.Env("FI_PROVIDER=")},
+		"p5.48xlarge should have GPUDirect": {Host{Product: "p5.48xlarge"}, gpuDirect("efa")(t).With(harness.Env("STRICT_LACKS=hmem"))},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			c.host.GPUs, c.host.NICsPerGPU = 1, 1
+			output := planned(t, Newest, c.host, harness.Job{Scenario: "refused", Ranks: 2, Setup: c.setup.With(harness.Env("NCCL_NET="))})
+			if warnings := strings.Join(Warnings(output), "\n"); !strings.Contains(warnings, "weft did not start: "+cause) {
+				t.Errorf("no warning names the cause:\n%s", warnings)
+			}
+		})
+	}
+}
+
 func TestDeliberateEndsAreQuiet(t *testing.T) {
 	t.Parallel()
 	for _, scenario := range []string{"abort_together", "leave"} {

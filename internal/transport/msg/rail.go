@@ -67,7 +67,7 @@ func openRail(owner *connections, index int) (_ *rail, err error) {
 		}
 	}()
 	domain, ops := config.Domain, r.buffers.plan(r.nic)
-	if r.lease, err = domain.Lend(index, ops); err != nil {
+	if r.lease, err = domain.Lend(index, ofi.Packets|ofi.Pieces, ops); err != nil {
 		return nil, err
 	}
 	r.undo.Push(func() error { return domain.TakeBack(r.lease) })

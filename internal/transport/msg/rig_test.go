@@ -134,7 +134,7 @@ func (e *end) stop() {
 	must(e.rig, e.lease.Fabric.Close())
 }
 
-func (e *end) Lend(_, completions int) (_ *ofi.Lease, err error) {
+func (e *end) Lend(_ int, _ ofi.Cargo, completions int) (_ *ofi.Lease, err error) {
 	e.lease.CQ, err = e.lease.Domain.OpenCQ(completions)
 	return e.lease, err
 }

@@ -28,7 +28,7 @@ type Config struct {
 type Domain interface {
 	// Lend opens what an endpoint, or a set of connections, needs on a rail.
 	// TakeBack closes it, after those.
-	Lend(rail, completions int) (*Lease, error)
+	Lend(rail int, carries Cargo, completions int) (*Lease, error)
 	TakeBack(*Lease) error
 
 	// Watch has a lease's queue polled until Unwatch. handle gets each batch of

@@ -43,7 +43,7 @@ func openData(r *rail) (*dataEndpoint, error) {
 	ops := t.traits.Depth + receiveCount
 	err := d.open(r, endpointOptions{
 		EndpointOptions: fabric.EndpointOptions{Role: role, Ops: ops, DeviceMemory: t.DeviceMemory},
-		completions:     ops + max(t.traits.LandingRoom, guardedRoom), poolSize: poolSize,
+		carries:         ofi.Pieces, completions: ops + max(t.traits.LandingRoom, guardedRoom), poolSize: poolSize,
 		closeThrough: func(closeEndpoint func() error) error { return t.Domain.Detach(r.index, closeEndpoint) },
 	})
 	if err != nil {

@@ -44,6 +44,7 @@ type route struct {
 
 type endpointOptions struct {
 	fabric.EndpointOptions
+	carries     ofi.Cargo
 	completions int
 	poolSize    int
 	// closeThrough, if set, wraps the closing of the fi_endpoint.
@@ -58,7 +59,7 @@ func (e *endpoint) open(r *rail, o endpointOptions) (err error) {
 		}
 	}()
 	e.rail, e.byName, e.targets = r, make(map[string]*address), make([]*address, o.Ops)
-	if e.lease, err = t.Domain.Lend(r.index, o.completions); err != nil {
+	if e.lease, err = t.Domain.Lend(r.index, o.carries, o.completions); err != nil {
 		return err
 	}
 	e.undo.Push(func() error { return t.Domain.TakeBack(e.lease) })

@@ -36,7 +36,7 @@ func openFrames(r *rail) (*frameEndpoint, error) {
 	ops := receiveCount + slotCount
 	f := &frameEndpoint{slotSize: t.traits.MaxPacket, injectSize: t.nic.InjectSize, senders: make([]*link, ops), scarce: slotCount / 4}
 	err := f.open(r, endpointOptions{EndpointOptions: fabric.EndpointOptions{Role: fabric.Frames, Ops: ops},
-		completions: ops, poolSize: ops * f.slotSize})
+		carries: ofi.Packets, completions: ops, poolSize: ops * f.slotSize})
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/weft/weft/internal/base/unwind"
 	"github.com/weft/weft/internal/fabric"
@@ -78,6 +79,24 @@ type replacement struct {
 	steps    chan replacementStep // one when it has closed, and one when it has opened
 	closed   func()               // nil once called
 	reopened func(error)
+
+	since  time.Duration // 0 until a tick has seen it closing
+	warned bool
+}
+
+// slowClose is how long a failover may take.
+const slowClose = 2 * time.Second
+
+// watchClose names the cause of a close that holds traffic up, where it is known.
+func (r *rail) watchClose() {
+	switch going, now := r.replacement, r.transport.now; {
+	case going == nil || going.closed == nil || going.warned:
+	case going.since == 0:
+		going.since = now
+	case now-going.since >= slowClose && r.nic.CloseCaveat() != "":
+		going.warned = true
+		r.transport.warn("transfers wait for the data endpoint on %s to close: %s", r.nic.Name, r.nic.CloseCaveat())
+	}
 }
 
 type replacementStep struct {

@@ -106,6 +106,7 @@ func (t *rdm) Tick(now time.Duration) (ticking bool) {
 	t.now = now
 	for _, r := range t.rails {
 		r.doChores()
+		r.watchClose()
 		if d := r.data; d != nil {
 			d.watchReads()
 		}

@@ -84,6 +84,7 @@ bool store(const struct qp *qp, const struct span *spans, int count, uint32_t of
 struct conduct {
   bool needs_ah, orders_128, verbose;
   double give_up_after;
+  uint32_t cq_room;
 };
 extern struct conduct conduct;
 

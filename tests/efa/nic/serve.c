@@ -39,6 +39,7 @@ void serve(void) {
       .needs_ah = setting("EFA_STANDIN_NEED_AH", 1, 0, 1),
       .orders_128 = setting("EFA_STANDIN_ORDER_128", 0, 0, 1),
       .verbose = setting("EFA_STANDIN_VERBOSE", 0, 0, 1),
+      .cq_room = setting("EFA_STANDIN_CQ_ROOM", INT32_MAX, 1, INT32_MAX),
       .give_up_after = setting("EFA_STANDIN_GIVE_UP_MS", 5000, 0, 3600000) * 1e-3,
   };
   bool spins = setting("EFA_STANDIN_SPIN", 0, 0, 1);

@@ -24,7 +24,7 @@ static uint32_t length_of(const struct request *request) {
 static void complete(const struct qp *qp, struct cq *cq, struct completion completion) {
   struct ring *ring = &cq->completions->ring;
   uint32_t depth = ring->tail - ring->head;
-  if (depth == ring->size) {
+  if (depth == smaller(ring->size, conduct.cq_room)) {
     registers->counts.overruns++;
     return;
   }
@@ -145,7 +145,8 @@ static bool wait_for_link(struct work *work) {
 // the way back is cut, a send or a write takes effect and its sender does not hear so.
 static bool step(const struct qp *qp, struct work *work) {
   const struct request *request = &work->request;
-  enum status status = work->ended ? STATUS_OK : check_locally(qp, request);
+  // The NIC cannot tell a request that was lost from one whose answer was, so it checks both before it tries again.
+  enum status status = check_locally(qp, request);
   if (status) {
     end(work, status);
     return true;

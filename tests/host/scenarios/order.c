@@ -37,3 +37,33 @@ SCENARIO(lines_land_whole, 2) {
   channel_close(&channel);
   plugin_close();
 }
+
+// LL polls host memory too, so not even a small message may be copied. One that was would be done without a receive.
+SCENARIO(small_messages_wait_for_the_nic, 1) {
+  enum { SMALL = 64 };
+  plugin_open();
+  channel_t out, in;
+  channel_to_self(&out, &in, SMALL);
+  pass_to_self(&out, &in, SMALL);
+  void *send = post(&out, 0, SMALL);
+  bool copied = false;
+  if (option("copied", 0)) UNTIL((copied = is_done(send, NULL))) continue;
+  for (double end = now() + 0.3; !copied && now() < end;) CHECK(!is_done(send, NULL), "a send was done before its receive");
+  EXPECT(await(post(&in, 0, SMALL)), SMALL);
+  if (!copied) await(send);
+  channel_close(&out);
+  channel_close(&in);
+  plugin_close();
+}
+
+// NCCL has chosen its protocols by the time that a data endpoint opens.
+SCENARIO(order_lost_after_start, 1) {
+  plugin_open();
+  setenv("STRICT_LACKS", "order-128", true);
+  allow_warnings();
+  handle_t handle;
+  void *listener;
+  EXPECT(net_listen(&handle, &listener), NCCL_SYSTEM_ERROR);
+  CHECK(was_logged("no longer promises the order"), "nothing names the cause");
+  plugin_close();
+}

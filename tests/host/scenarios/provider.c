@@ -29,7 +29,8 @@ SCENARIO(send_during_outage, 2) {
   if (rank == 0) checkpoint("sent");
   EXPECT(await(request), MIB);
   expect_filled(channel.buffer.bytes, MIB, 7);
-  pass(&channel, 100);
+  // These take more slots than a peer may hold, so the spare endpoint's sends must be seen to end.
+  for (int i = 0; i < 500; i++) pass(&channel, 100);
   channel_close(&channel);
   plugin_close();
 }
