@@ -40,8 +40,8 @@ func TestLinesLandWholeWhereThatIsClaimed(t *testing.T) {
 
 func TestTheOrderThatNCCLWasToldOfIsKept(t *testing.T) {
 	ordered := harness.Strict("efa").With(harness.Env("STRICT_GPU=1", "OFI_NCCL_EAGER_MAX_SIZE=8192"))
-	run(t, ordered, "small_messages_wait_for_the_nic", "order_lost_after_start")
-	run(t, ordered.With(harness.Env("STRICT_LACKS=order-128")), "small_messages_wait_for_the_nic copied=1")
+	run(t, ordered, "small_messages_are_written", "order_lost_after_start")
+	run(t, ordered.With(harness.Env("STRICT_LACKS=order-128")), "small_messages_are_written copied=1")
 }
 
 // Pointer types are the bits 1 for host memory, 2 for GPU addresses and 4 for DMA-BUFs.

@@ -34,10 +34,14 @@ func (n *NIC) choosesPID(o EndpointOptions) bool {
 }
 
 // takePID puts the next PID into the description from which an endpoint is opened.
-func takePID(info *C.struct_fi_info) {
-	pid := firstPID + (pidStart+pidsTaken.Add(1))%(lastPID-firstPID+1)
+// A process's endpoints share the rotation, so it may have come round to that of former.
+func takePID(info *C.struct_fi_info, former *Endpoint) (pid uint32) {
+	for pid == 0 || former != nil && pid == former.pid {
+		pid = firstPID + (pidStart+pidsTaken.Add(1))%(lastPID-firstPID+1)
+	}
 	word := (*uint32)(info.src_addr)
 	*word = *word&^pidMask | pid
+	return pid
 }
 
 // pidInUse reports whether an endpoint may have failed to open because another has its PID.

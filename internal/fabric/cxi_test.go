@@ -27,6 +27,16 @@ func TestPreloadedADataEndpointNeverGetsARecentPID(t *testing.T) {
 		n.close()
 	}
 
+	former := newNode(t, nic, Tagged)
+	former.close()
+	pidsTaken.Add(^uint32(0)) // as if the rotation had come round
+	next := newNode(t, nic, Frames)
+	av, cq := owned(next.domain.OpenAV())(t), owned(next.domain.OpenCQ(8))(t)
+	replacement := owned(next.domain.OpenEndpoint(av, cq, EndpointOptions{Role: Tagged, Replaces: former.ep}))(t)
+	if pidOf(&node{ep: replacement}) == pidOf(former) {
+		t.Fatalf("the replacement has PID %d too", pidOf(former))
+	}
+
 	holder := newNode(t, nic, Tagged)
 	pidsTaken.Add(^uint32(0)) // as if another process had got to the next PID first
 	if n := newNode(t, nic, Tagged); pidOf(n) == pidOf(holder) {

@@ -56,20 +56,15 @@ func (c *closing) ended(done []Completion) {
 }
 
 // abandon leaves the provider with no transfer. Only fi_close may follow it.
-func (c *closing) abandon(e *Endpoint) error {
-	for op, pending := range c.pending {
-		if pending {
-			C.weft_cancel(e.handle(), e.context(op)) // does nothing to one that has met its message
-		}
-	}
+func (c *closing) abandon(e *Endpoint) (err error) {
+	addresses := len(c.av.kept)
 	if c.fragile {
-		if err := c.awaitNIC(e); err != nil {
+		if err = c.awaitNIC(e); err == nil {
+			addresses, err = c.countAddresses(e.name)
+		}
+		if err != nil {
 			return err
 		}
-	}
-	addresses, err := c.countAddresses(e.name)
-	if err != nil {
-		return err
 	}
 	// Peers send only what was asked for, and one farewell from each endpoint.
 	for range len(c.pending) + addresses {
@@ -84,6 +79,11 @@ func (c *closing) abandon(e *Endpoint) error {
 
 // awaitNIC waits until the NIC has nothing in flight.
 func (c *closing) awaitNIC(e *Endpoint) error {
+	for op, pending := range c.pending {
+		if pending {
+			C.weft_cancel(e.handle(), e.context(op)) // does nothing to one that has met its message
+		}
+	}
 	e.ops++ // an endpoint has one context to spare
 	untold := slices.Collect(maps.Keys(c.av.kept))
 	for start := time.Now(); time.Since(start) < closingPatience; {
@@ -108,8 +108,8 @@ func (c *closing) awaitNIC(e *Endpoint) error {
 	return nil
 }
 
-// countAddresses counts the AV's entries, to which the provider adds unknown senders by
-// itself. They are numbered from 0 and none was removed, so adding one more tells.
+// countAddresses counts the AV's entries, to which old releases add unknown senders by
+// themselves. They are numbered from 0 and none was removed, so adding one more tells.
 func (c *closing) countAddresses(own []byte) (int, error) {
 	unused := slices.Clone(own)
 	unused[efaQueuePairAt], unused[efaQueuePairAt+1] = 0xff, 0xff

@@ -27,6 +27,8 @@ type EndpointOptions struct {
 	Role         Role
 	Ops          int  // how many operations can be outstanding; each is posted with an index below this
 	DeviceMemory bool // fail unless the endpoint can safely move GPU memory
+	// Replaces is a closed endpoint whose address this one must not get, or nil.
+	Replaces *Endpoint
 
 	spare bool // see detour
 }
@@ -43,6 +45,7 @@ type Endpoint struct {
 	ops        uint
 	name       []byte
 	ordered128 bool
+	pid        uint32       // on cxi, if this package chose it
 	shm        *shmEndpoint // nil on other providers
 
 	// These are for EFA, and each is nil where it is not needed.
@@ -111,7 +114,7 @@ func (t Traits) allow(o EndpointOptions) error {
 
 // create opens and binds the endpoint. After an error it still needs its Close.
 func (e *Endpoint) create(d *Domain, av *AV, o EndpointOptions) error {
-	info, err := e.nic.describe(o)
+	info, err := e.describe(o)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,9 @@ import (
 	"unsafe"
 )
 
-// describe returns the description from which one endpoint is opened. The caller frees it.
-func (n *NIC) describe(o EndpointOptions) (*C.struct_fi_info, error) {
+// describe returns the description from which the endpoint is opened. The caller frees it.
+func (e *Endpoint) describe(o EndpointOptions) (*C.struct_fi_info, error) {
+	n := e.nic
 	info := C.fi_dupinfo(n.info)
 	if info == nil {
 		return nil, check("fi_dupinfo", -C.FI_ENOMEM)
@@ -31,7 +32,7 @@ func (n *NIC) describe(o EndpointOptions) (*C.struct_fi_info, error) {
 	case n.isEFA():
 		n.describeEFA(info, o)
 	case n.choosesPID(o):
-		takePID(info)
+		e.pid = takePID(info, o.Replaces)
 	}
 	return info, nil
 }

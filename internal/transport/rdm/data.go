@@ -31,7 +31,7 @@ type dataEndpoint struct {
 }
 
 // openData may be called off the turn, so it leaves the endpoint unwatched.
-func openData(r *rail) (*dataEndpoint, error) {
+func openData(r *rail, former *fabric.Endpoint) (*dataEndpoint, error) {
 	t := r.transport
 	d := new(dataEndpoint)
 	role, receiveCount := fabric.Writes, 0
@@ -42,7 +42,7 @@ func openData(r *rail) (*dataEndpoint, error) {
 	}
 	ops := t.traits.Depth + receiveCount
 	err := d.open(r, endpointOptions{
-		EndpointOptions: fabric.EndpointOptions{Role: role, Ops: ops, DeviceMemory: t.DeviceMemory},
+		EndpointOptions: fabric.EndpointOptions{Role: role, Ops: ops, DeviceMemory: t.DeviceMemory, Replaces: former},
 		carries:         ofi.Pieces, completions: ops + max(t.traits.LandingRoom, guardedRoom), poolSize: poolSize,
 		closeThrough: func(closeEndpoint func() error) error { return t.Domain.Detach(r.index, closeEndpoint) },
 	})

@@ -26,7 +26,7 @@ func (r *rail) open() (err error) {
 	if r.frames, err = openFrames(r); err != nil {
 		return err
 	}
-	if r.data, err = openData(r); err != nil {
+	if r.data, err = openData(r, nil); err != nil {
 		return err
 	}
 	r.data.watch()
@@ -129,9 +129,9 @@ func (going *replacement) run(r *rail) {
 			going.steps <- replacementStep{err: unwind.Recovered(value)}
 		}
 	}()
-	var former string
+	var former *fabric.Endpoint
 	if going.old != nil {
-		former = string(going.old.ep.Name())
+		former = going.old.ep
 		if err := going.old.undo.Unwind(); err != nil {
 			going.steps <- replacementStep{err: err}
 			return
@@ -139,13 +139,7 @@ func (going *replacement) run(r *rail) {
 	}
 	going.steps <- replacementStep{}
 	r.transport.Wake()
-	opened, err := openData(r)
-	// cxi's addresses come round again, and the old one would receive what was still on its way.
-	if err == nil && string(opened.ep.Name()) == former {
-		if err = opened.undo.Unwind(); err == nil {
-			opened, err = openData(r)
-		}
-	}
+	opened, err := openData(r, former)
 	going.steps <- replacementStep{opened, err}
 }
 

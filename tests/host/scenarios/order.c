@@ -38,21 +38,27 @@ SCENARIO(lines_land_whole, 2) {
   plugin_close();
 }
 
-// LL polls host memory too, so not even a small message may be copied. One that was would be done without a receive.
-SCENARIO(small_messages_wait_for_the_nic, 1) {
+// LL polls host memory too, so not even a small message may be copied. The strict fabric
+// lands no write on a frozen rank, whereas a copied send is done once it has left.
+SCENARIO(small_messages_are_written, 2) {
   enum { SMALL = 64 };
   plugin_open();
-  channel_t out, in;
-  channel_to_self(&out, &in, SMALL);
-  pass_to_self(&out, &in, SMALL);
-  void *send = post(&out, 0, SMALL);
-  bool copied = false;
-  if (option("copied", 0)) UNTIL((copied = is_done(send, NULL))) continue;
-  for (double end = now() + 0.3; !copied && now() < end;) CHECK(!is_done(send, NULL), "a send was done before its receive");
-  EXPECT(await(post(&in, 0, SMALL)), SMALL);
-  if (!copied) await(send);
-  channel_close(&out);
-  channel_close(&in);
+  channel_t channel = channel_between(SMALL), other = channel_between(MIB);
+  void *request = channel.sends ? NULL : post(&channel, 0, SMALL);
+  pass(&other, MIB);  // its offer comes behind that one
+  barrier();
+  bool copied = channel.sends && option("copied", 0);
+  if (channel.sends) {
+    freeze(1);
+    request = post(&channel, 0, SMALL);
+    if (copied) await(request);
+    for (double end = now() + 0.2; !copied && now() < end;) CHECK(!is_done(request, NULL), "the message was copied");
+    thaw(1);
+  }
+  if (!copied) EXPECT(await(request), SMALL);
+  barrier();
+  channel_close(&channel);
+  channel_close(&other);
   plugin_close();
 }
 

@@ -155,6 +155,12 @@ static ssize_t read_remote(struct fid_ep *ep, void *buffer, size_t size, void *d
 	return post_transmit(ep, from, (struct call){FI_RMA | FI_READ, header, buffer, desc, context});
 }
 
+// weft discards only just before it closes the endpoint, which here drops every message anyway.
+static ssize_t discard(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t flags) {
+	REQUIRE(flags == (FI_PEEK | FI_DISCARD), "fi_trecvmsg is implemented only to discard");
+	return 0;
+}
+
 struct fi_ops_msg message_ops = {.size = sizeof message_ops, .send = send_message, .recv = receive_message, .inject = inject};
-struct fi_ops_tagged tagged_ops = {.size = sizeof tagged_ops, .send = send_tagged, .recv = receive_tagged};
+struct fi_ops_tagged tagged_ops = {.size = sizeof tagged_ops, .send = send_tagged, .recv = receive_tagged, .recvmsg = discard};
 struct fi_ops_rma rma_ops = {.size = sizeof rma_ops, .writedata = write_data, .writemsg = write_message, .read = read_remote};
