@@ -20,7 +20,7 @@ const (
 	longestPacked = 16 << 10
 	// packedBacklog is how many packets may be unacknowledged before no more are
 	// packed. The frames of other connections wait behind them.
-	packedBacklog = 32
+	packedBacklog = 24
 	chunkHeader   = 4 + 8
 )
 

@@ -84,9 +84,9 @@ func (p *Peer) deliver(packet []byte) {
 
 func (p *Peer) deliverPart(part []byte, goesOn bool) {
 	if p.parts == nil {
-		p.parts = p.node.bytes.Get(MaxPacket)
+		p.parts = p.node.bytes.Get(MaxFrame)
 	}
-	if len(p.parts)+len(part) > MaxPacket {
+	if len(p.parts)+len(part) > MaxFrame {
 		p.drop(p.Failure(Violation, "sent a frame that is too large"), nil)
 		return
 	}
@@ -112,4 +112,4 @@ func (p *Peer) deliverFrames(frames []byte) {
 }
 
 // packetsPerFrame is the most that one frame is split into.
-func (p *Peer) packetsPerFrame() int { return MaxPacket/(p.maxPacket-HeaderSize) + 1 }
+func (p *Peer) packetsPerFrame() int { return MaxFrame/(p.maxPacket-HeaderSize) + 1 }

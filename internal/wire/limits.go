@@ -11,9 +11,9 @@ const (
 const (
 	// MaxPeers is the most peers of one domain.
 	MaxPeers = 1 << 18
-	// MaxPacket is the largest packet, and MaxFrame the largest frame, in bytes.
-	MaxPacket = 16 << 10
-	MaxFrame  = MaxPacket - HeaderSize
+	// MaxPacket is the largest packet, and MaxFrame the largest frame that may span several, in bytes.
+	MaxPacket = 32 << 10
+	MaxFrame  = 16<<10 - HeaderSize
 
 	// window is how many packets may be unacknowledged on the way to one peer.
 	window = 64

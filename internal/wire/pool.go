@@ -10,7 +10,7 @@ type Pool struct{ free [byteClasses][][]byte }
 const (
 	keptBytesPerClass = 4 << 20
 	smallestClassBits = 6
-	byteClasses       = 9 // 64 bytes to MaxPacket
+	byteClasses       = 10 // 64 bytes to MaxPacket
 )
 
 func byteClass(size int) int { return bits.Len(uint(max(size, 1)-1) >> smallestClassBits) }

@@ -78,7 +78,7 @@ const (
 )
 
 // Reserve returns the packet that takes the next frame, with room to append
-// size bytes, at most MaxFrame. Pass the result to Commit.
+// size bytes, at most MaxFrame or [Peer.PacketRoom]. Pass the result to Commit.
 func (p *Peer) Reserve(size int) []byte {
 	pool, count := &p.node.bytes, p.packets.Len()
 	if count == 0 {

@@ -41,8 +41,8 @@ func (b *buffers) plan(nic *fabric.NIC) (ops int) {
 		// The kernel has buffers for each socket, and takes a packet at once.
 		receives, small = 128, 256
 	}
-	b.receives = slots{first: depth, count: receives, size: maxPacket}
-	b.large = slots{first: depth + receives, count: large, size: maxPacket}
+	b.receives = slots{first: depth, count: receives, size: packetSize(nic)}
+	b.large = slots{first: depth + receives, count: large, size: packetSize(nic)}
 	b.small = slots{first: b.large.first + large, count: small, size: smallPacket}
 	return b.small.first + small
 }

@@ -25,8 +25,8 @@ func (c *conn) sendPacket(packet []byte) error {
 		s = &b.large
 	}
 	switch {
-	case len(packet) > maxPacket:
-		return fmt.Errorf("a packet of %d bytes is above the limit of %d", len(packet), maxPacket)
+	case len(packet) > s.size:
+		return fmt.Errorf("a packet of %d bytes is above the limit of %d", len(packet), s.size)
 	case len(s.free) == 0, c.inFlight == packetDepth, c.inFlight > 0 && s.scarce():
 		return transport.ErrAgain
 	}

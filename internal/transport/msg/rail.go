@@ -119,7 +119,7 @@ func (r *rail) complete(batch []fabric.Completion, err error) {
 		case op < depth:
 			r.completed(uint32(op), c.Len, c.Err)
 		case b.receives.has(op):
-			if !c.Remote && c.Err == 0 && c.Len > 0 && c.Len <= maxPacket { // an empty one asks for a receipt
+			if !c.Remote && c.Err == 0 && c.Len > 0 && c.Len <= r.buffers.receives.size { // an empty one asks for a receipt
 				r.events.Received(r.index, b.receives.bytes(op)[:c.Len])
 			}
 			b.receives.give(op)

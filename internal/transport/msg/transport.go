@@ -17,13 +17,16 @@ import (
 	"errors"
 	"time"
 
+	"github.com/weft/weft/internal/fabric"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/transport/ofi"
 )
 
 const (
-	maxPacket = 16 << 10
-	depth     = 1024
+	// A packet costs several system calls on a socket, so there it is larger.
+	maxPacket       = 16 << 10
+	maxSocketPacket = 32 << 10
+	depth           = 1024
 	// A piece is the unit of progress, so it is smaller where a link may be slow.
 	maxPiece       = 4 << 20
 	maxSocketPiece = 1 << 20
@@ -49,6 +52,13 @@ func Open(config ofi.Config) (transport.Transport, error) {
 	return t, nil
 }
 
+func packetSize(nic *fabric.NIC) int {
+	if nic.TCP() {
+		return maxSocketPacket
+	}
+	return maxPacket
+}
+
 func traitsOf(config ofi.Config) transport.Traits {
 	first := config.NICs[0]
 	longest := uint64(maxPiece)
@@ -63,7 +73,7 @@ func traitsOf(config ofi.Config) transport.Traits {
 		Provider:  first.Provider,
 		Tagged:    tagged,
 		TagBits:   first.Traits.TagBits,
-		MaxPacket: maxPacket,
+		MaxPacket: packetSize(first),
 		MaxPiece:  uint32(longest),
 		Depth:     depth,
 		// A write on verbs takes a posted receive, and its NIC retries until there is
