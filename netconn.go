@@ -51,7 +51,7 @@ type stream struct {
 	arrived chan []byte // closed once readErr is set
 	readErr error
 	reading sync.Mutex
-	held    []byte // the chunk that is being read
+	current []byte // the chunk that is being read
 	unread  []byte // the rest of it
 
 	writing  sync.Mutex
@@ -89,13 +89,13 @@ func (s *stream) Read(p []byte) (int, error) {
 	defer s.reading.Unlock()
 	err := s.usable(&s.readBy)
 	for err == nil && len(s.unread) == 0 && len(p) > 0 {
-		if s.held != nil {
-			chunks.Put((*chunk)(s.held[:streamChunk]))
-			s.held = nil
+		if s.current != nil {
+			chunks.Put((*chunk)(s.current[:streamChunk]))
+			s.current = nil
 		}
 		select {
 		case data, open := <-s.arrived:
-			if s.held, s.unread = data, data; !open {
+			if s.current, s.unread = data, data; !open {
 				err = s.readErr
 			}
 		case <-s.readBy.done():
@@ -118,12 +118,12 @@ func (s *stream) Write(p []byte) (written int, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if err = s.usable(&s.writeBy); err == nil {
-		err = s.flush()
+		err = s.awaitSend()
 	}
 	for err == nil && written < len(p) {
 		n := s.send(p[written:])
 		// A chunk that outlasts the deadline is still on its way, so it counts.
-		if err = s.flush(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		if err = s.awaitSend(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 			written += n
 		}
 		if errors.Is(err, net.ErrClosed) {
@@ -156,8 +156,8 @@ func (s *stream) send(p []byte) int {
 	return n
 }
 
-// flush waits until no send is under way.
-func (s *stream) flush() error {
+// awaitSend waits until no send is under way.
+func (s *stream) awaitSend() error {
 	if s.sending != nil {
 		select {
 		case s.writeErr = <-s.sending:

@@ -84,7 +84,7 @@ func (r *run) pairwise(inPlace bool, blocks func(rank int) (dst, src []byte)) {
 		scratch = r.borrow(scratchSize)
 		defer r.giveBack(scratch)
 	}
-	var pending window
+	var pending pipeline
 	for step := 0; step < r.size && r.err == nil; step++ {
 		partner := (step - r.rank + r.size) % r.size
 		dst, src := blocks(partner)

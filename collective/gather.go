@@ -110,7 +110,7 @@ func (r *run) gather() {
 	case r.rank != root:
 		r.wait(r.send(root, r.src))
 	default:
-		var arriving window
+		var arriving pipeline
 		for i := 1; i < r.size; i++ {
 			arriving.add(r, r.recv(r.around(i), block(r.dst, r.size, r.around(i))))
 		}
@@ -143,7 +143,7 @@ func (r *run) scatter() {
 	case r.rank != root:
 		r.wait(r.recv(root, r.dst))
 	default:
-		var leaving window
+		var leaving pipeline
 		for i := 1; i < r.size; i++ {
 			leaving.add(r, r.send(r.around(i), block(r.src, r.size, r.around(i))))
 		}

@@ -127,17 +127,17 @@ func (r *run) combineWith(rank int, dst, own, theirs []byte) {
 	r.combine(dst, own, theirs)
 }
 
-// window keeps a bounded number of transfers under way.
-type window struct {
+// pipeline keeps a bounded number of transfers under way.
+type pipeline struct {
 	transfers [16]transfer
 	next      int
 }
 
-func (w *window) add(r *run, t transfer) {
+func (w *pipeline) add(r *run, t transfer) {
 	oldest := &w.transfers[w.next%len(w.transfers)]
 	r.wait(*oldest)
 	*oldest = t
 	w.next++
 }
 
-func (w *window) drain(r *run) { r.wait(w.transfers[:]...) }
+func (w *pipeline) drain(r *run) { r.wait(w.transfers[:]...) }

@@ -41,7 +41,7 @@ func (t team) treeOf(root, size int) tree {
 func (r *run) broadcastDownTree(data []byte, t tree) {
 	parent, children := t.parent, t.children
 	var arriving [lanes]transfer
-	var leaving window
+	var leaving pipeline
 	// Receives run some chunks ahead of the sends.
 	for i := -lanes; i*chunkSize < len(data) && r.err == nil; i++ {
 		slot := &arriving[(i+lanes)%lanes]

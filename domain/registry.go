@@ -113,7 +113,7 @@ func (r *registry) make(m endpoint.Memory) (*registration, error) {
 	return made, nil
 }
 
-func (r *registry) insert(wanted mr.Range, made *registration) *mr.Hold[*registration] {
+func (r *registry) insert(wanted mr.Range, made *registration) *mr.Ref[*registration] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.live[made] = struct{}{}; r.config.Settings.MRCache {
@@ -136,7 +136,7 @@ func kindOf(m endpoint.Memory) uint8 {
 
 // find passes over a registration that lacks a rail's region, which happens
 // when one that is wider than its remaining users outlives a data endpoint.
-func (r *registry) find(wanted mr.Range) *mr.Hold[*registration] {
+func (r *registry) find(wanted mr.Range) *mr.Ref[*registration] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	found, ok := r.cache.Acquire(wanted)

@@ -11,7 +11,7 @@ import (
 // share is one user's reference to a registration.
 type share struct {
 	registry *registry
-	cached   *mr.Hold[*registration]
+	cached   *mr.Ref[*registration]
 	// own stands in for regions that are gone, if the registration is wider than
 	// this share: its first user may have left, and unmapped the rest.
 	own  *registration
@@ -39,15 +39,15 @@ func (s *share) reopen(rail int) (err error) {
 		return nil
 	}
 	memory := reopened.memory
-	if held := s.cached.Range(); held.Size != memory.Size {
+	if used := s.cached.Range(); used.Size != memory.Size {
 		if s.own == nil {
 			s.own = new(registration)
 			r.live[s.own] = struct{}{}
 		}
 		if memory.DMABuf != nil {
-			memory.DMABuf = &fabric.DMABuf{FD: memory.DMABuf.FD, Offset: memory.DMABuf.Offset + uint64(held.Start-memory.Start)}
+			memory.DMABuf = &fabric.DMABuf{FD: memory.DMABuf.FD, Offset: memory.DMABuf.Offset + uint64(used.Start-memory.Start)}
 		}
-		reopened, memory.Start, memory.Size = s.own, held.Start, held.Size
+		reopened, memory.Start, memory.Size = s.own, used.Start, used.Size
 	}
 	reopened.regions[rail], err = r.openRegion(r.targets[rail], memory)
 	return err

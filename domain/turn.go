@@ -78,7 +78,7 @@ func (d *Domain) Serve(hub *flow.Hub) {
 
 func (w *worker) Step(look bool) (busy bool) {
 	if look {
-		w.Flush() // what was just submitted waits for no poll
+		w.SendDue() // what was just submitted waits for no poll
 		if w.thorough || w.always {
 			w.thorough, busy = false, w.watch.ReadAll()
 		} else {
@@ -87,7 +87,7 @@ func (w *worker) Step(look bool) (busy bool) {
 	}
 	busy = w.watch.Handle() || busy
 	busy = w.transport.Step() || busy
-	w.Flush()
+	w.SendDue()
 	w.endpoint.Stepped()
 	return busy
 }

@@ -150,7 +150,7 @@ func (c *Conn) Cancel(r *flow.Request) (cancelled bool) {
 	e := c.endpoint
 	e.engine.Do(func() {
 		cancelled = c.flow.Cancel(r)
-		e.hub.Flush()
+		e.hub.SendDue()
 	})
 	return cancelled
 }
@@ -165,7 +165,7 @@ func (c *Conn) Abort() {
 
 func (c *Conn) abort(kind wire.Kind, cause string) {
 	c.flow.Abort(kind, cause)
-	c.endpoint.hub.Flush()
+	c.endpoint.hub.SendDue()
 }
 
 // await waits for done, unless the endpoint fails: then its end is the fence.

@@ -45,7 +45,7 @@ func (e *Endpoint) onListen(request listenRequest) {
 		return
 	}
 	l := &Listener{endpoint: e, owner: request.owner, handle: handle, flow: listening, ready: make(chan struct{}, 1)}
-	e.listeners[l], listening.Knocked = struct{}{}, l.update
+	e.listeners[l], listening.Changed = struct{}{}, l.update
 	l.ref, _ = e.context.Spawn("listener", listenerActor{l}, actors.SpawnOptions{Rank: listenerRank}) // checked above
 	if !request.reply.Send(l, nil) {
 		l.ref.Stop()
@@ -125,6 +125,6 @@ func (l listenerActor) Release(cause error) {
 	delete(e.listeners, l.Listener)
 	if !e.broken {
 		l.flow.Close()
-		e.hub.Flush()
+		e.hub.SendDue()
 	}
 }

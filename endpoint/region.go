@@ -116,7 +116,7 @@ func (r *Region) fence() <-chan struct{} {
 	if unused == nil {
 		r.remove()
 	}
-	e.hub.Flush()
+	e.hub.SendDue()
 	return unused
 }
 

@@ -78,7 +78,7 @@ func (e endpointActor) Release(cause error) {
 func (e *Endpoint) lastWords() error {
 	if e.broken {
 		e.hub.Node().Leave()
-		e.hub.Flush()
+		e.hub.SendDue()
 	}
 	return nil
 }

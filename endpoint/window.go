@@ -38,7 +38,7 @@ func (w *Window) Close() {
 	var closed <-chan struct{}
 	e.engine.Do(func() {
 		closed = w.flow.Close()
-		e.hub.Flush()
+		e.hub.SendDue()
 	})
 	e.await(closed)
 }

@@ -21,7 +21,7 @@ var errNotAsked = errors.New("GPU memory was not tried")
 func (m *machine) probe(noDriver error) error {
 	nics := m.found.NICs
 	if m.driver != nil && nics[0].Traits.DeviceMemory {
-		defer m.driver.Hold()()
+		defer m.driver.KeepReady()()
 	}
 	models := make(map[string][]*fabric.NIC)
 	for _, nic := range nics {

@@ -94,7 +94,7 @@ type entry struct {
 	parents    [2]*entry
 	dependents [kinds]int
 
-	holds     int          // by neighbours, and by dependents that are not yet released
+	refs      int          // by neighbours, and by dependents that are not yet released
 	lingering func() error // its release, once it is closed but still held
 }
 
@@ -106,7 +106,7 @@ func (e *entry) enter(kind Kind, nic string, parents ...*entry) {
 	copy(e.parents[:], parents)
 	for _, parent := range parents {
 		parent.dependents[kind]++
-		parent.holds++
+		parent.refs++
 	}
 	ledger.state.Open[kind]++
 }
@@ -145,11 +145,11 @@ func (e *entry) claim(release func() error) (bool, error) {
 		}
 	}
 	e.open = false
-	if e.holds > 0 {
+	if e.refs > 0 {
 		e.lingering = release
 		e.count(-1)
 	}
-	return e.holds == 0, nil
+	return e.refs == 0, nil
 }
 
 // count changes what the object's parents think depends on them.
@@ -167,7 +167,7 @@ func (e *entry) finish(release func() error) error {
 	}
 	for _, parent := range e.parents {
 		if parent != nil {
-			parent.unhold()
+			parent.unref()
 		}
 	}
 	return nil
@@ -192,17 +192,17 @@ func (e *entry) record(refusal error) error {
 	return nil
 }
 
-// hold puts off the release of an open object, and so of its parents, until unhold.
-func (e *entry) hold() {
+// hold puts off the release of an open object, and so of its parents, until unref.
+func (e *entry) ref() {
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()
-	e.holds++
+	e.refs++
 }
 
-func (e *entry) unhold() {
+func (e *entry) unref() {
 	ledger.mu.Lock()
-	e.holds--
-	release, due := e.lingering, e.holds == 0 && e.lingering != nil
+	e.refs--
+	release, due := e.lingering, e.refs == 0 && e.lingering != nil
 	ledger.mu.Unlock()
 	if due {
 		_ = e.finish(release) // the ledger records a refusal

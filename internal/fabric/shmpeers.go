@@ -94,23 +94,23 @@ func (s *shmEndpoint) meet(name string) bool {
 func (s *shmEndpoint) keptBy(other *shmEndpoint) {
 	if !s.neighbours[other] {
 		s.neighbours[other] = true
-		s.entry.hold()
+		s.entry.ref()
 	}
 }
 
 // letGo says that s will not touch these endpoints again, which may end their lingering.
 func (s *shmEndpoint) letGo(of func(*shmEndpoint) bool) {
-	var held []*entry
+	var referenced []*entry
 	neighbourhood.mu.Lock()
 	for _, other := range neighbourhood.byName {
 		if other.neighbours[s] && of(other) {
 			delete(other.neighbours, s)
-			held = append(held, other.entry)
+			referenced = append(referenced, other.entry)
 		}
 	}
 	neighbourhood.mu.Unlock()
-	for _, e := range held {
-		e.unhold()
+	for _, e := range referenced {
+		e.unref()
 	}
 }
 

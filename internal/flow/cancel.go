@@ -42,7 +42,7 @@ func (s *session) onWithdraw(r *wire.Reader) bool {
 	for m := c.matched.first; m != nil && c.announces; m = m.newer {
 		if m.id == id && m.role == messageRole && m.pieces == 0 && !m.whole {
 			c.unlist(m)
-			s.unexpose(m)
+			s.unmarkTouchable(m)
 			m.tag, m.id = m.request.Buffers[m.slot].Tag, uint64(c.lastID-MaxRequests)
 			m.offered, m.sized, m.copyable = false, false, false
 			c.seek(m, (*tagged).pushFirst)

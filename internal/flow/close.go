@@ -54,7 +54,7 @@ func (c *Conn) sendClose(failure wire.Kind, cause string) {
 	s, kind := c.session, uint8(receiverCloseFrame)
 	if c.outbound {
 		kind = senderCloseFrame
-		for m := s.sends.first; m != nil && c.exposed > 0; m = m.newer {
+		for m := s.sends.first; m != nil && c.touchable > 0; m = m.newer {
 			if m.conn == c && m.pieces > 0 && !m.whole {
 				c.sendReport(m)
 				s.peer.Linger()
@@ -102,7 +102,7 @@ func (c *Conn) fail(err *wire.Error) {
 	case dialing:
 		s.requests--
 		h.node.Report(err)
-	case knocking:
+	case unaccepted:
 		h.listeners[c.listener].withdraw(c)
 	}
 	c.err, c.state, c.failedAt = err, draining, h.node.Now()
@@ -132,8 +132,8 @@ func (c *Conn) fail(err *wire.Error) {
 type fenced interface {
 	since() time.Duration
 	drained() bool
-	// heldBy tells whether replacing a rail's port would bring that nearer.
-	heldBy(rail int) bool
+	// blockedBy tells whether replacing a rail's port would bring that nearer.
+	blockedBy(rail int) bool
 	end()
 }
 
@@ -151,7 +151,7 @@ func (s *session) fence(f fenced) {
 
 func (c *Conn) since() time.Duration { return c.failedAt }
 
-func (c *Conn) heldBy(rail int) bool {
+func (c *Conn) blockedBy(rail int) bool {
 	s := c.session
 	return c.writable() && !s.inboundSettled(rail) || s.carries(rail, func(p *piece) bool { return p.message.conn == c })
 }
@@ -180,7 +180,7 @@ func (c *Conn) drained() bool {
 }
 
 // writable tells whether the peer can write to the connection's memory unbidden.
-func (c *Conn) writable() bool { return !c.outbound && c.exposed > 0 && !c.hub.traits.Tagged }
+func (c *Conn) writable() bool { return !c.outbound && c.touchable > 0 && !c.hub.traits.Tagged }
 
 func (c *Conn) allLanded() bool {
 	for m := c.matched.first; m != nil; m = m.newer {
@@ -197,11 +197,11 @@ func (c *Conn) end() {
 	for c.matched.first != nil {
 		switch m := c.matched.first; {
 		case m.role == incomingRole:
-			c.sided.broken = c.sided.broken || !m.whole && !m.vouched()
+			c.sided.broken = c.sided.broken || !m.whole && !m.reportedWhole()
 			c.arrivedWhole(m)
 		case m.whole:
 			c.complete(m, m.failure())
-		case m.vouched():
+		case m.reportedWhole():
 			c.pass(m)
 		default:
 			c.complete(m, c.err)
@@ -248,7 +248,7 @@ func (s *session) watchDraining() {
 			continue
 		}
 		for rail := range s.lanes {
-			if f.heldBy(rail) {
+			if f.blockedBy(rail) {
 				s.breakRail(rail)
 			}
 		}

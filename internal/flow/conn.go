@@ -9,8 +9,8 @@ import (
 type connState uint8
 
 const (
-	dialing  connState = iota // the sending end waits for accept
-	knocking                  // the receiving end waits in a listener's backlog
+	dialing    connState = iota // the sending end waits for accept
+	unaccepted                  // the receiving end waits in a listener's backlog
 	open
 	draining // it has failed, and pieces may still touch its memory
 	ended
@@ -27,16 +27,16 @@ type Conn struct {
 	// quiet. It must not call back into the hub.
 	Changed func()
 
-	hub       *Hub
-	session   *session
-	err       *wire.Error
-	id        uint32 // by which requests name it
-	number    uint32 // by which frames do
-	state     connState
-	outbound  bool
-	announces bool
-	hungry    bool // small messages wait for offers, which therefore cannot wait for a ride
-	steady    bool // the latest message came as one piece
+	hub         *Hub
+	session     *session
+	err         *wire.Error
+	id          uint32 // by which requests name it
+	number      uint32 // by which frames do
+	state       connState
+	outbound    bool
+	announces   bool
+	needsOffers bool // small messages wait for offers, which therefore cannot wait for a ride
+	steady      bool // the latest message came as one piece
 
 	posted  tagged // this end's sends or buffers that wait for the peer's
 	heard   tagged // the peer's offers or messages that wait for this end's
@@ -49,7 +49,7 @@ type Conn struct {
 	pending   int // sends or receive buffers
 	transfers int // of those, the one-sided ones
 	waiting   int // sends that wait for their offers
-	exposed   int
+	touchable int
 	inFlight  int // pieces
 	flushes   int
 
@@ -120,7 +120,7 @@ func (c *Conn) match(m *message) {
 // complete is the end of a record, and of its request if it was the last.
 func (c *Conn) complete(m *message, err *wire.Error) {
 	c.unlist(m)
-	c.session.unexpose(m)
+	c.session.unmarkTouchable(m)
 	c.release(m, err)
 	c.hub.free(m)
 }
@@ -129,7 +129,7 @@ func (c *Conn) complete(m *message, err *wire.Error) {
 func (c *Conn) release(m *message, err *wire.Error) {
 	if m.request != nil {
 		c.giveBack(m, err)
-	} else if m.holdsMemory() {
+	} else if m.hasMemory() {
 		m.window.replies--
 		m.window, m.region, m.data = nil, nil, nil
 	}

@@ -17,7 +17,7 @@ const (
 	aheadFrame                  // send.go: a small message, sent before its offer was seen
 	announceFrame               // send.go: a message's tag and length
 	withdrawFrame               // cancel.go: takes an announcement back
-	hungerFrame                 // send.go: whether small messages are waiting for offers
+	needOffersFrame             // send.go: whether small messages are waiting for offers
 	fillFrame                   // send.go: a small message, for a buffer that was offered
 	sizeFrame                   // pieces.go: a message's length, where its pieces cannot tell it
 	askFrame                    // sendrecv.go: asks for a receive to be posted for a piece
@@ -95,7 +95,7 @@ var handlers = [...]func(*session, *wire.Reader) bool{
 	helloFrame: (*session).onHello, acceptFrame: (*session).onAccept,
 	senderCloseFrame: (*session).onSenderClose, receiverCloseFrame: (*session).onReceiverClose,
 	aheadFrame: (*session).onAhead, announceFrame: (*session).onAnnounce, withdrawFrame: (*session).onWithdraw,
-	hungerFrame: (*session).onHunger, creditFrame: (*session).onCredit,
+	needOffersFrame: (*session).onNeedOffers, creditFrame: (*session).onCredit,
 	offerFrame: (*session).onOffer, fillFrame: (*session).onFill, sizeFrame: (*session).onSize,
 	passedFrame: (*session).onPassed, roomFrame: (*session).onRoom,
 	askFrame: (*session).onAsk, clearFrame: (*session).onClear,

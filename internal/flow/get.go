@@ -26,7 +26,7 @@ func (c *Conn) get(m *message, t *Transfer) {
 	}
 	c.match(m)
 	h.await(m, true)
-	s.expose(m)
+	s.markTouchable(m)
 	m.newTicket()
 	m.number = c.offers
 	c.offers++
@@ -72,7 +72,7 @@ func (s *session) onGet(r *wire.Reader) bool {
 		return ok
 	}
 	// Beside the gets that may be pending there are puts, sends, and gets that have just been cancelled.
-	if c.state != open || c.exposed >= 4*MaxTransfers || h.full() {
+	if c.state != open || c.touchable >= 4*MaxTransfers || h.full() {
 		return false
 	}
 	m := h.newMessage(c)

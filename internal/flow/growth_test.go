@@ -61,7 +61,7 @@ func (r *bench) post(request *Request, c *Conn, op Op, tag uint64) {
 func (r *bench) turn() {
 	for _, h := range [...]*Hub{r.from, r.to} {
 		h.transport.Step()
-		h.Flush()
+		h.SendDue()
 	}
 }
 

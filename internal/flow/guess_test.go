@@ -97,7 +97,7 @@ func TestCopyBehindAWrongGuessOutlivesItsSender(t *testing.T) {
 	f := w.open(a, b)
 	w.until(time.Second, "transfer", f.load(2, 1, sized(10_000)).complete)
 	a.send(f.out, 0, []byte("last"))
-	a.hub.Flush()
+	a.hub.SendDue()
 	a.kill()
 	receive := b.receive(f.in, b.room(0, 10_000))
 	w.until(peerTimeout, "receive", func() bool { return receive.done })

@@ -77,7 +77,7 @@ type Hub struct {
 
 	requests     int  // pending
 	awaitsFrames int  // of their buffers, those that a frame may move along
-	exposed      int  // records that a piece may touch
+	touchable    int  // records that a piece may touch
 	offers       int  // that wait for their sends
 	sendsAlone   bool // some send may need no offer before it can move
 
@@ -88,8 +88,8 @@ type Hub struct {
 	waiting          int  // sessions in the rails' queues
 	calling          bool // those whose turn it is are being flushed
 	lastTag          uint64
-	held             []heldFrame
-	heldBefore       int // of those, by the last Flush
+	deferred         []deferredFrame
+	deferredBefore   int // of those, by the last SendDue
 	replacing        []*port
 	changes          uint32 // of the ports that peers share
 	reads            queue.Deque[read]
@@ -153,29 +153,29 @@ func (h *Hub) NeedsRegion(size int, send bool) bool {
 	return send && h.traits.NeedsSources || !send && h.traits.NeedsTargets
 }
 
-// Flush sends what is due. It ends every turn.
-func (h *Hub) Flush() {
+// SendDue sends what is due. It ends every turn.
+func (h *Hub) SendDue() {
 	if h.reads.Len() > 0 {
 		h.postReads()
 	}
-	if len(h.held) > 0 {
-		h.releaseHeld()
+	if len(h.deferred) > 0 {
+		h.hurryDeferred()
 	}
-	if h.node.Flush(); h.waiting > 0 {
+	if h.node.SendDue(); h.waiting > 0 {
 		h.callWaiting()
 	}
 }
 
-// Blocked tells whether Flush has something left to try again in the next turn.
-func (h *Hub) Blocked() bool { return h.node.Blocked() || h.reads.Len() > 0 || len(h.held) > 0 }
+// Blocked tells whether SendDue has something left to try again in the next turn.
+func (h *Hub) Blocked() bool { return h.node.Blocked() || h.reads.Len() > 0 || len(h.deferred) > 0 }
 
 // Expecting tells on which rails packets are awaited, and whether pieces are.
 // The rest can be polled less often.
 func (h *Hub) Expecting() (packets transport.RailSet, pieces bool) {
-	if h.awaitsFrames > 0 || h.exposed == 0 || h.traits.Tagged {
+	if h.awaitsFrames > 0 || h.touchable == 0 || h.traits.Tagged {
 		packets = h.node.FrameRails()
 	}
-	return packets, h.exposed > 0 || h.flushes > 0
+	return packets, h.touchable > 0 || h.flushes > 0
 }
 
 // SendsWait tells whether any send that came now would only wait for its offer.

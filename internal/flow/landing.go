@@ -8,7 +8,7 @@ import (
 // landed takes a peer's write from the transport.
 func (h *Hub) landed(rail int, data, length uint32) {
 	m := h.offered(data >> countBits)
-	if m == nil || !m.exposed || rail >= len(m.conn.session.lanes) {
+	if m == nil || !m.touchable || rail >= len(m.conn.session.lanes) {
 		h.Counters.Strays++
 		return
 	}
@@ -22,7 +22,7 @@ func (h *Hub) landed(rail int, data, length uint32) {
 
 // locate tells a transport that copies where part of a write belongs.
 func (h *Hub) locate(data uint32, to transport.Target, length int) (room []byte) {
-	if m := h.offered(data >> countBits); m != nil && m.exposed {
+	if m := h.offered(data >> countBits); m != nil && m.touchable {
 		room, _ = m.reach(to.Key, to.Address, uint64(length))
 	}
 	if room == nil {
@@ -65,7 +65,7 @@ func (c *Conn) checkWhole(m *message) {
 	}
 	// After a failure, the sender may have given up its memory while the pieces were
 	// read from it. They count only if it has said that they were delivered.
-	if m.pieces != m.total || m.whole || c.err != nil && !m.vouched() {
+	if m.pieces != m.total || m.whole || c.err != nil && !m.reportedWhole() {
 		c.match(m)
 		return
 	}
@@ -84,7 +84,7 @@ func (c *Conn) pass(m *message) {
 		awaited := m.needsFrame || c.hub.traits.EndsEarly // see settleSend
 		c.session.peer.Commit(order.AppendUint32(c.frame(passedFrame, 4), m.number), wire.Urgency(awaited))
 		if c.hub.traits.Receipts && m.pieces == 1 && m.role == messageRole {
-			c.holdReceipt()
+			c.deferReceipt()
 		}
 	}
 	if m.role == messageRole {
@@ -98,7 +98,7 @@ func (s *session) onSize(r *wire.Reader) bool {
 	if m == nil || m.conn.err != nil || m.role != messageRole && m.whole || r.Bad() || !m.conn.fits(m, length) {
 		return true
 	}
-	if pieces == 0 || !m.exposed || m.whole {
+	if pieces == 0 || !m.touchable || m.whole {
 		return false
 	}
 	m.length, m.sized, m.total, m.needsFrame = length, true, pieces, true

@@ -14,7 +14,7 @@ type lane struct {
 	port *port
 
 	sending, receiving load
-	window             uint32    // the most bytes to have in flight
+	budget             uint32    // the most bytes to have in flight
 	share              uint32    // of a striped message, out of wholeShare
 	cost               uint32    // of a byte, against wholeShare on the fastest open rail
 	served             [2]uint64 // the cost of all its pieces, and of its guesses, since the latest round
@@ -46,12 +46,12 @@ func (l *load) add(length uint32)    { l.pieces, l.bytes = l.pieces+1, l.bytes+l
 func (l *load) remove(length uint32) { l.pieces, l.bytes = l.pieces-1, l.bytes-length }
 
 const (
-	// The largest window fills a 400 Gbit/s link for a round trip. A lane starts
+	// The largest budget fills a 400 Gbit/s link for a round trip. A lane starts
 	// from the least, since it may be one of many into a slow link.
-	largestWindow = 8 << 20
-	leastWindow   = 32 << 10
-	windowPieces  = 64
-	// A window is kept at what takes about queueTarget to cross. Then a round or an
+	largestBudget = 8 << 20
+	leastBudget   = 32 << 10
+	lanePieces    = 64
+	// A budget is kept at what takes about queueTarget to cross. Then a round or an
 	// abort never waits long for it, little is lost with it, and heartbeats get through.
 	queueTarget = 60 * time.Millisecond
 	// longestLatency is the most of a piece's time that is put down to distance, not to a queue.
@@ -69,25 +69,25 @@ func (s *session) makeLanes() {
 	s.lanes = make([]lane, s.peer.Rails())
 	for rail := range s.lanes {
 		l := &s.lanes[rail]
-		l.link, l.port, l.window, l.least = s.peer.Link(rail), h.rails[rail].port, leastWindow, longestLatency
+		l.link, l.port, l.budget, l.least = s.peer.Link(rail), h.rails[rail].port, leastBudget, longestLatency
 		if l.port == nil {
 			l.port = newPort(l.link.Port(), rail, s)
 		}
 	}
 }
 
-func (l *lane) full() bool { return l.sending.bytes >= l.window || l.sending.pieces >= windowPieces }
+func (l *lane) full() bool { return l.sending.bytes >= l.budget || l.sending.pieces >= lanePieces }
 
-// adapt sizes the window by how long a piece took. It doubles in each round trip
+// adapt sizes the budget by how long a piece took. It doubles in each round trip
 // while it is both quick and well used, and otherwise shrinks to its target.
 func (l *lane) adapt(length uint32, took time.Duration) {
 	l.took, l.least, l.measured = took, min(l.least, took), true
 	switch queued := took - l.least; {
 	case queued > queueTarget*3/2:
 		excess := uint32(uint64(length) * uint64(queued-queueTarget) / uint64(queued))
-		l.window = max(l.window-min(excess, l.window), leastWindow)
-	case queued < queueTarget*3/4 && 4*l.sending.bytes >= l.window:
-		l.window = min(l.window+length, largestWindow)
+		l.budget = max(l.budget-min(excess, l.budget), leastBudget)
+	case queued < queueTarget*3/4 && 4*l.sending.bytes >= l.budget:
+		l.budget = min(l.budget+length, largestBudget)
 	}
 }
 
@@ -130,7 +130,7 @@ func (l *lane) serve(purpose int, length uint32) {
 }
 
 // chooseRail returns the rail, of some, for the next piece, or -1 to wait for its
-// window. The others do not wait for a rail that has turned out much slower than it
+// budget. The others do not wait for a rail that has turned out much slower than it
 // claims, and it does not make up later for what it has missed.
 func (s *session) chooseRail(rails transport.RailSet) int {
 	rail := s.leastServed(rails, forPieces)
@@ -147,7 +147,7 @@ func (s *session) chooseRail(rails transport.RailSet) int {
 
 // longestPiece returns the most of a message that one piece takes on a lane.
 func (s *session) longestPiece(l *lane, length uint64, striped bool) uint64 {
-	longest := uint64(min(l.window/2, s.maxPiece))
+	longest := uint64(min(l.budget/2, s.maxPiece))
 	if striped {
 		longest = min(longest, length*uint64(l.share)/wholeShare+alignment-1)
 	}

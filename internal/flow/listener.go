@@ -12,9 +12,9 @@ const MaxBacklog = 1 << 16
 
 // Listener collects connect requests until they are accepted.
 type Listener struct {
-	// Knocked, if set, is called when Accept has something new to return. It must
+	// Changed, if set, is called when Accept has something new to return. It must
 	// not call back into the hub.
-	Knocked func()
+	Changed func()
 
 	hub      *Hub
 	id       uint32
@@ -81,9 +81,9 @@ func (l *Listener) withdraw(c *Conn) {
 	}
 }
 
-func (l *Listener) knocked() {
-	if l.Knocked != nil {
-		l.Knocked()
+func (l *Listener) changed() {
+	if l.Changed != nil {
+		l.Changed()
 	}
 }
 
@@ -123,7 +123,7 @@ func protocolName(tagged bool) string {
 
 func (s *session) onHello(r *wire.Reader) bool {
 	h := s.hub
-	c := &Conn{hub: h, session: s, state: knocking, number: r.Uint32(), listener: r.Uint32(), announces: r.Uint8() != 0}
+	c := &Conn{hub: h, session: s, state: unaccepted, number: r.Uint32(), listener: r.Uint32(), announces: r.Uint8() != 0}
 	switch l, tagged := h.listeners[c.listener], r.Uint8() != 0; {
 	case r.Bad() || s.inbound.get(c.number) != nil:
 		return false
@@ -137,13 +137,13 @@ func (s *session) onHello(r *wire.Reader) bool {
 		c.sendClose(wire.Incompatible, cause)
 		l.mismatch = s.peer.Failure(wire.Incompatible, cause)
 		h.node.Report(l.mismatch)
-		l.knocked()
+		l.changed()
 	default:
 		s.grant()
 		s.inbound.add(c)
 		l.backlog.Push(c)
 		h.backlog++
-		l.knocked()
+		l.changed()
 	}
 	return true
 }

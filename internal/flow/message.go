@@ -84,7 +84,7 @@ type life struct {
 	rail        uint8 // of its latest piece
 	copyable    bool  // the sender can put it in a frame
 	sized       bool  // a frame has told the receiver its length
-	exposed     bool  // a piece may touch it
+	touchable   bool  // a piece may touch it
 	offered     bool
 	guessed     bool // the receiver has posted a receive for it, unasked
 	whole       bool // the receiver has all of it
@@ -178,8 +178,8 @@ func (h *Hub) offered(ticket uint32) *message {
 
 func (m *message) bytes(size uint64) []byte { return unsafe.Slice((*byte)(m.data), size) }
 
-// holdsMemory tells whether a record has yet to give back a caller's buffer or a window.
-func (m *message) holdsMemory() bool {
+// hasMemory tells whether a record has yet to give back a caller's buffer or a window.
+func (m *message) hasMemory() bool {
 	return m.request != nil || m.role == replyRole && m.window != nil
 }
 

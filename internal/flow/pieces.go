@@ -42,7 +42,7 @@ func (s *session) enqueue(m *message) {
 	if s.sends.push(m); s.next == nil {
 		s.next = m
 	}
-	if s.expose(m); m.guessed {
+	if s.markTouchable(m); m.guessed {
 		s.answerGuess(m)
 	}
 	s.peer.Wake()
@@ -155,7 +155,7 @@ func (c *Conn) sendSize(m *message, pieces uint32) {
 func (s *session) post(rail int, p *piece) bool {
 	h, l, m := s.hub, &s.lanes[rail], p.message
 	ops := &h.rails[rail].ops
-	if !l.port.open() || !s.hasPlace(rail, p.kind) {
+	if !l.port.open() || !s.mayPost(rail, p.kind) {
 		return false
 	}
 	posting := transport.Piece{Op: ops.Next(), NoReceipt: h.waiveReceipt(rail, ops.Next(), p)}
@@ -217,7 +217,7 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 	if delivered {
 		l.adapt(p.length, s.watch.clock-p.sentAt)
 		l.still, l.strikes, l.movedAt = 0, 0, h.node.Now()
-		s.peer.Vouch(rail)
+		s.peer.PieceDelivered(rail)
 		h.node.Activity[rail]++
 		h.Counters.Pieces[rail].BytesSent += uint64(p.length)
 		h.Counters.Pieces[rail].Sent++

@@ -65,7 +65,7 @@ func (h *Hub) users(p *port) (users []*session) {
 		return []*session{p.owner}
 	}
 	for _, peer := range h.node.Active() {
-		if s := sessionOf(peer); (s.exposed > 0 || s.pieces > 0 || s.round.paused && !peer.Gone()) && p.rail < len(s.lanes) {
+		if s := sessionOf(peer); (s.touchable > 0 || s.pieces > 0 || s.round.paused && !peer.Gone()) && p.rail < len(s.lanes) {
 			users = append(users, s)
 		}
 	}
@@ -104,7 +104,7 @@ func (h *Hub) activateWindows() {
 		return
 	}
 	for _, p := range h.node.Peers() {
-		if sessionOf(p).exposed > 0 {
+		if sessionOf(p).touchable > 0 {
 			p.Activate()
 		}
 	}

@@ -58,7 +58,7 @@ func (c *Conn) offerTickets() {
 		c.match(m)
 		h.await(m, true) // a signal's frame may come at any time
 		in.puts.Push(m)
-		s.expose(m)
+		s.markTouchable(m)
 	}
 	b := order.AppendUint32(c.frame(ticketsFrame, 8+4*(in.batch-first)), s.promise())
 	b = order.AppendUint32(b, uint32(in.batch-first))
@@ -156,7 +156,7 @@ func (c *Conn) startPut(m *message) {
 // hands. Its signal waits for the puts before it.
 func (c *Conn) arrivedWhole(m *message) {
 	c.unlist(m)
-	c.session.unexpose(m)
+	c.session.unmarkTouchable(m)
 	in := &c.sided.incoming
 	for in.puts.Len() > 0 && (*in.puts.At(0)).place == nowhere {
 		oldest := in.puts.Pop()

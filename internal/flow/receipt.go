@@ -6,8 +6,8 @@ import "github.com/weft/weft/internal/transport"
 // without that receipt. The frame which says that it has passed takes its place, and
 // can share a packet with the receiver's next offer.
 
-// heldFrame is the place in a peer's stream behind a frame that waits for the next turn.
-type heldFrame struct {
+// deferredFrame is the place in a peer's stream behind a frame that waits for the next turn.
+type deferredFrame struct {
 	session  *session
 	position uint32
 }
@@ -28,28 +28,28 @@ func (h *Hub) confirm(m *message) {
 	}
 }
 
-// holdReceipt has the latest frame, which stands for a receipt, leave by the next turn.
+// deferReceipt has the latest frame, which stands for a receipt, leave by the next turn.
 // Only NCCL, which announces nothing, is sure to call again while it has requests.
-func (c *Conn) holdReceipt() {
+func (c *Conn) deferReceipt() {
 	if s := c.session; c.announces {
 		s.peer.Hurry()
 	} else {
-		c.hub.held = append(c.hub.held, heldFrame{s, s.peer.Position()})
+		c.hub.deferred = append(c.hub.deferred, deferredFrame{s, s.peer.Position()})
 	}
 }
 
-// releaseHeld hurries the frames that the last Flush has held back, or all if no turn may follow.
-func (h *Hub) releaseHeld() {
-	due := h.heldBefore
+// hurryDeferred hurries the frames that the last SendDue has held back, or all if no turn may follow.
+func (h *Hub) hurryDeferred() {
+	due := h.deferredBefore
 	if h.requests == 0 {
-		due = len(h.held)
+		due = len(h.deferred)
 	}
-	for _, f := range h.held[:due] {
+	for _, f := range h.deferred[:due] {
 		if !f.session.peer.Handed(f.position) {
 			f.session.peer.Hurry()
 		}
 	}
-	kept := copy(h.held, h.held[due:])
-	clear(h.held[kept:])
-	h.held, h.heldBefore = h.held[:kept], kept
+	kept := copy(h.deferred, h.deferred[due:])
+	clear(h.deferred[kept:])
+	h.deferred, h.deferredBefore = h.deferred[:kept], kept
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// word is what the sender has said of a message before it had an offer.
-type word struct {
+// notice is what the sender has said of a message before it had an offer.
+type notice struct {
 	tag, length uint64
 	id          uint64 // if it was announced
 	payload     []byte // if it came ahead, and then not nil
@@ -49,7 +49,7 @@ func (c *Conn) seek(m *message, queue func(*tagged, *message)) {
 		if !c.announces && c.err == nil {
 			c.offer(m, m.tag, 0) // for the record that the sender has left to absorb it
 		}
-		w := word{early.tag, early.length, early.id, early.payload, early.copyable}
+		w := notice{early.tag, early.length, early.id, early.payload, early.copyable}
 		if c.unlist(early); w.payload != nil && c.err == nil {
 			c.session.refund(w.length)
 		}
@@ -75,10 +75,10 @@ func (c *Conn) offer(m *message, tag, room uint64) {
 	if room == 0 || small && m.delivery != bulkOnly && (m.region == nil && h.traits.NeedsTargets || m.copyable) {
 		m.delivery = copyOnly
 	} else {
-		s.expose(m) // it may start a round, whose pause must come first
+		s.markTouchable(m) // it may start a round, whose pause must come first
 	}
 	var g guess
-	if m.exposed && h.traits.Tagged {
+	if m.touchable && h.traits.Tagged {
 		g = s.makeGuess(m, room)
 	}
 	m.newTicket()
@@ -88,13 +88,13 @@ func (c *Conn) offer(m *message, tag, room uint64) {
 	b := order.AppendUint64(order.AppendUint64(c.frame(offerFrame, offerSize+s.waySize()), tag), m.size)
 	b = append(order.AppendUint32(order.AppendUint32(b, m.ticket), s.promise()), byte(m.delivery))
 	var err error
-	if m.exposed && !h.traits.Tagged {
+	if m.touchable && !h.traits.Tagged {
 		b, err = s.appendTargets(b, m.region, m.data, 0)
 	} else {
 		b = g.append(b)
 	}
 	// A message that can come ahead has no need of the offer, which can then wait for a ride.
-	s.peer.Commit(b, wire.Urgency(c.announces || c.hungry || s.granted == 0 || !small))
+	s.peer.Commit(b, wire.Urgency(c.announces || c.needsOffers || s.granted == 0 || !small))
 	if m.position = s.peer.Position(); err != nil {
 		c.abortOver("prepare a receive buffer", err)
 	}
@@ -137,7 +137,7 @@ func (s *session) appendTargets(b []byte, region *Region, data unsafe.Pointer, w
 }
 
 func (s *session) onAhead(r *wire.Reader) bool {
-	c, first, w := s.inbound.get(r.Uint32()), r.Uint32(), word{tag: r.Uint64(), length: uint64(r.Uint32()), copyable: true}
+	c, first, w := s.inbound.get(r.Uint32()), r.Uint32(), notice{tag: r.Uint64(), length: uint64(r.Uint32()), copyable: true}
 	if w.payload = r.Take(w.length); r.Bad() || !s.charge(w.length) {
 		return false
 	}
@@ -153,7 +153,7 @@ func (s *session) onAhead(r *wire.Reader) bool {
 }
 
 func (s *session) onAnnounce(r *wire.Reader) bool {
-	c, w := s.inbound.get(r.Uint32()), word{id: r.Uint64(), tag: r.Uint64(), length: r.Uint64(), copyable: r.Uint8() != 0}
+	c, w := s.inbound.get(r.Uint32()), notice{id: r.Uint64(), tag: r.Uint64(), length: r.Uint64(), copyable: r.Uint8() != 0}
 	if c == nil || c.err != nil {
 		return true
 	}
@@ -162,7 +162,7 @@ func (s *session) onAnnounce(r *wire.Reader) bool {
 
 // hear gives a message to the oldest buffer that waits for it, or keeps it for a
 // later one. It tells whether the sender has stayed within its limits.
-func (c *Conn) hear(w *word) bool {
+func (c *Conn) hear(w *notice) bool {
 	h := c.hub
 	if c.state != open {
 		return false
@@ -199,7 +199,7 @@ func (c *Conn) taker(tag uint64) *message {
 }
 
 // claim gives a buffer its message.
-func (c *Conn) claim(m *message, w *word) {
+func (c *Conn) claim(m *message, w *notice) {
 	c.match(m)
 	m.tag = w.tag
 	switch {
@@ -274,9 +274,9 @@ func (c *Conn) finishReceive(m *message) {
 	}
 }
 
-func (s *session) onHunger(r *wire.Reader) bool {
-	if c, hungry := s.inbound.get(r.Uint32()), r.Uint8() != 0; c != nil {
-		c.hungry = hungry
+func (s *session) onNeedOffers(r *wire.Reader) bool {
+	if c, needsOffers := s.inbound.get(r.Uint32()), r.Uint8() != 0; c != nil {
+		c.needsOffers = needsOffers
 		s.peer.Hurry()
 	}
 	return true

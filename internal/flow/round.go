@@ -46,8 +46,8 @@ type report struct {
 // settlePatience is how long an end waits for pieces that their sender says have ended.
 const settlePatience = 250 * time.Millisecond
 
-// vouched tells whether the sender has said that all of a message was delivered.
-func (m *message) vouched() bool { return m.report.pieces > 0 && m.report.delivered == m.length }
+// reportedWhole tells whether the sender has said that all of a message was delivered.
+func (m *message) reportedWhole() bool { return m.report.pieces > 0 && m.report.delivered == m.length }
 
 func (s *session) usableRails() (usable transport.RailSet) {
 	for rail := range s.lanes {
@@ -193,7 +193,7 @@ func (s *session) onReport(r *wire.Reader) bool {
 	if m == nil || m.whole {
 		return true
 	}
-	if r.Bad() || !m.exposed || length > m.size || said.delivered > length {
+	if r.Bad() || !m.touchable || length > m.size || said.delivered > length {
 		return false
 	}
 	m.conn.match(m)
@@ -272,7 +272,7 @@ func (c *Conn) applyReports() {
 	for m := range c.matched.all() {
 		switch {
 		case m.whole:
-		case m.vouched() || m.role != messageRole && m.ended:
+		case m.reportedWhole() || m.role != messageRole && m.ended:
 			c.pass(m)
 		case m.report.pieces > 0:
 			m.moved, m.pieces, m.total, m.report = m.report.delivered, 0, 0, report{}
@@ -286,7 +286,7 @@ func (c *Conn) rekey() {
 	var err error
 	for _, m := range [...]*message{c.matched.first, c.posted.first} {
 		for ; m != nil && err == nil; m = m.newer {
-			if m.exposed && m.role != incomingRole && m.size > 0 {
+			if m.touchable && m.role != incomingRole && m.size > 0 {
 				var b []byte
 				b, err = s.appendTargets(order.AppendUint32(c.frame(rekeyFrame, 4+s.waySize()), m.number), m.region, m.data, 0)
 				s.peer.Commit(b, wire.Urgent)
@@ -348,7 +348,7 @@ func (s *session) onResume(in *wire.Reader) bool {
 // will not settle by themselves.
 func (s *session) watchRound() {
 	r, now := &s.round, s.hub.node.Now()
-	if s.exposed > 0 && !r.paused && r.down != s.peer.Down() {
+	if s.touchable > 0 && !r.paused && r.down != s.peer.Down() {
 		s.pause()
 	}
 	late := now-r.stillAt >= settlePatience

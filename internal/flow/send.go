@@ -54,7 +54,7 @@ func (c *Conn) sendAhead(m *message) {
 		absorber := c.hub.newMessage(c)
 		absorber.tag, absorber.place = m.tag, posted
 		c.posted.push(absorber)
-		c.setHungry(c.hungry && c.waiting > 0)
+		c.setNeedsOffers(c.needsOffers && c.waiting > 0)
 	}
 	c.finishWithFrame(m)
 }
@@ -75,7 +75,7 @@ func (c *Conn) wait(m *message) {
 	c.waiting++
 	c.hub.await(m, true)
 	if !c.announces {
-		c.setHungry(c.hungry || m.length <= MaxEager && c.session.mayGoAhead)
+		c.setNeedsOffers(c.needsOffers || m.length <= MaxEager && c.session.mayGoAhead)
 		return
 	}
 	c.lastID++
@@ -84,10 +84,10 @@ func (c *Conn) wait(m *message) {
 	c.session.peer.Commit(append(order.AppendUint64(b, m.length), wire.Flag(m.copyable)), wire.Urgent)
 }
 
-func (c *Conn) setHungry(hungry bool) {
-	if hungry != c.hungry {
-		c.hungry = hungry
-		c.session.peer.Commit(append(c.frame(hungerFrame, 1), wire.Flag(hungry)), wire.Urgent)
+func (c *Conn) setNeedsOffers(needsOffers bool) {
+	if needsOffers != c.needsOffers {
+		c.needsOffers = needsOffers
+		c.session.peer.Commit(append(c.frame(needOffersFrame, 1), wire.Flag(needsOffers)), wire.Urgent)
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 // sender answers with the message if that is one piece again, and else with an
 // empty piece. A guess may wait for ever, so guesses get only part of the queue.
 
-const guessesPerLane = windowPieces / 4
+const guessesPerLane = lanePieces / 4
 
 // guess is a receive that the peer has posted for the send that will take an offer.
 type guess struct {
@@ -41,11 +41,11 @@ func (s *session) ask(rail int, p piece) {
 func (s *session) onAsk(r *wire.Reader) bool {
 	m, window := s.readBuffer(r), r.Uint64()
 	p, rail := piece{session: s, offset: r.Uint64(), length: r.Uint32(), data: uint32(r.Uint8()), kind: receivePiece}, int(r.Uint8())
-	if r.Bad() || !s.hub.traits.Tagged || rail >= len(s.lanes) || s.lanes[rail].asks.Len() >= windowPieces {
+	if r.Bad() || !s.hub.traits.Tagged || rail >= len(s.lanes) || s.lanes[rail].asks.Len() >= lanePieces {
 		return false
 	}
 	if m != nil && m.conn.err == nil && m.welcomes(window) {
-		if room, _ := m.reach(window, p.offset, uint64(p.length)); !m.exposed || m.whole || room == nil {
+		if room, _ := m.reach(window, p.offset, uint64(p.length)); !m.touchable || m.whole || room == nil {
 			return false
 		}
 		p.message = m
@@ -180,7 +180,7 @@ func (s *session) takeGuess(g guess, m *message) bool {
 		g.message, m.guessed = m, true
 		s.guesses = append(s.guesses, g)
 	}
-	return len(s.guesses) <= len(s.lanes)*guessesPerLane && s.lanes[g.rail].cleared.Len() <= 2*windowPieces
+	return len(s.guesses) <= len(s.lanes)*guessesPerLane && s.lanes[g.rail].cleared.Len() <= 2*lanePieces
 }
 
 func (s *session) popGuess(m *message) guess {
@@ -236,8 +236,8 @@ func (s *session) dropUnposted(rail int) {
 	})
 }
 
-// holds tells whether a chosen piece of some message is posted on a rail, or waits to be.
-func (s *session) holds(rail int, chosen func(*piece) bool) bool {
+// hasPiece tells whether a chosen piece of some message is posted on a rail, or waits to be.
+func (s *session) hasPiece(rail int, chosen func(*piece) bool) bool {
 	l := &s.lanes[rail]
 	for _, waiting := range [...]*queue.Deque[piece]{&l.asked, &l.cleared, &l.asks} {
 		for i := range waiting.Len() {

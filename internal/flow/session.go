@@ -15,12 +15,12 @@ type session struct {
 	lanes []lane            // one for each rail that both ends have, once that is known
 	open  transport.RailSet // on which pieces may start: none during a round
 
-	sends    list     // matched, from their first piece until the receiver has passed them
-	next     *message // the oldest of those that may have bytes left to cut
-	leaving  list     // done, but for a frame that is not yet with the network
-	pieces   int      // in flight, or waiting for the other end, in both directions
-	exposed  int      // records that a piece may touch
-	requests int      // and dials
+	sends     list     // matched, from their first piece until the receiver has passed them
+	next      *message // the oldest of those that may have bytes left to cut
+	leaving   list     // done, but for a frame that is not yet with the network
+	pieces    int      // in flight, or waiting for the other end, in both directions
+	touchable int      // records that a piece may touch
+	requests  int      // and dials
 
 	posted, limit    uint32 // pieces since the latest round, and how many the peer has room for
 	landed, promised uint32 // the same, for the peer's pieces
@@ -43,8 +43,8 @@ func (h *Hub) newSession(p *wire.Peer) wire.Session {
 
 func sessionOf(p *wire.Peer) *session { return p.Session().(*session) }
 
-// Flush posts what is due, and tells whether the network pushed back.
-func (s *session) Flush() (blocked bool) {
+// SendDue posts what is due, and tells whether the network pushed back.
+func (s *session) SendDue() (blocked bool) {
 	if s.lanes == nil {
 		if !s.peer.Established() {
 			return false
@@ -125,24 +125,24 @@ func (s *session) End(err *wire.Error, successor wire.Session) {
 	}
 }
 
-// expose notes that a piece may touch a record's memory from now on. A peer with
+// markTouchable notes that a piece may touch a record's memory from now on. A peer with
 // nothing exposed is not told of changed rails until it gets here.
-func (s *session) expose(m *message) {
+func (s *session) markTouchable(m *message) {
 	h := s.hub
-	m.exposed = true
-	m.conn.exposed++
-	s.exposed++
-	h.exposed++
+	m.touchable = true
+	m.conn.touchable++
+	s.touchable++
+	h.touchable++
 	if s.round.changes != h.changes || s.round.down != s.peer.Down() {
 		s.pause()
 	}
 }
 
-func (s *session) unexpose(m *message) {
-	if m.exposed {
-		m.exposed = false
-		m.conn.exposed--
-		s.exposed--
-		s.hub.exposed--
+func (s *session) unmarkTouchable(m *message) {
+	if m.touchable {
+		m.touchable = false
+		m.conn.touchable--
+		s.touchable--
+		s.hub.touchable--
 	}
 }

@@ -51,7 +51,7 @@ func (s *session) onSignal(r *wire.Reader) bool {
 	if c.sided == nil || c.sided.puts.Len() == 0 {
 		return false
 	}
-	if w := c.writableWindow(sig.window); w != nil && (w.rights()&MaySignal == 0 || sig.offset%signalSize != 0 || !w.holds(sig.offset, signalSize)) {
+	if w := c.writableWindow(sig.window); w != nil && (w.rights()&MaySignal == 0 || sig.offset%signalSize != 0 || !w.contains(sig.offset, signalSize)) {
 		return false
 	}
 	if puts := &c.sided.puts; before(number, (*puts.At(0)).number) {

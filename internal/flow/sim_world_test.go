@@ -213,7 +213,7 @@ func (w *world) finish() {
 func (h *host) residue() string {
 	hub := h.hub
 	held := map[string]int{"peers": len(hub.node.Peers()), "links": h.links, "requests": hub.requests, "awaiting frames": hub.awaitsFrames,
-		"exposed": hub.exposed, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len(),
+		"exposed": hub.touchable, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len(),
 		"windows": len(hub.windows)}
 	if h.traits.eagerMax >= 0 && !h.traits.device {
 		held["credit"] = creditPool - hub.creditLeft
@@ -318,14 +318,14 @@ func (h *host) turn() {
 		return
 	}
 	h.Step()
-	h.hub.Flush()
+	h.hub.SendDue()
 	if interval, elapsed := h.hub.TickInterval(), h.world.now-h.lastTick; interval == 0 {
 		h.lastTick = h.world.now
 	} else if elapsed >= interval {
 		h.hub.Tick(h.world.now)
 		h.lastTick = h.world.now
 	}
-	h.hub.Flush()
+	h.hub.SendDue()
 	h.collect()
 }
 

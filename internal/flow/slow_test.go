@@ -288,7 +288,7 @@ func TestTheFrameThatStandsForAReceiptRidesWithTheNextOffer(t *testing.T) {
 		for end := w.now + time.Second; !receive.done && w.now < end; w.step() {
 			b.frozen = true // so that its turns can be taken one by one
 			b.Step()
-			b.hub.Flush()
+			b.hub.SendDue()
 			b.collect()
 		}
 		return send, b.operations - packets
@@ -297,13 +297,13 @@ func TestTheFrameThatStandsForAReceiptRidesWithTheNextOffer(t *testing.T) {
 	w.run(4 * simTick)
 	send, packets := transfer(first)
 	third, before := post(), b.operations
-	if b.hub.Flush(); packets != 0 || b.operations != before+1 {
+	if b.hub.SendDue(); packets != 0 || b.operations != before+1 {
 		t.Errorf("the receiver sent %d packets before its next post, and %d after", packets, b.operations-before)
 	}
 	w.until(receiptDelay/2, "end the send", func() bool { return send.done })
 
 	send, _ = transfer(second)
-	b.hub.Flush()
+	b.hub.SendDue()
 	w.until(receiptDelay/2, "end the send with no offer to ride with", func() bool { return send.done })
 
 	send, _ = transfer(third)
@@ -350,7 +350,7 @@ func TestCancelledSendLeavesTheConnectionAlone(t *testing.T) {
 				}
 				post(early == 0)
 				cancelled := a.send(f.out, 7, noise[:10_000])
-				if a.hub.Flush(); early > 0 {
+				if a.hub.SendDue(); early > 0 {
 					w.run(simTick)
 				}
 				post(early == 1)

@@ -96,7 +96,7 @@ func (s *session) stall(rail int, still time.Duration, blame bool) {
 	s.peer.Log(slog.LevelInfo, fmt.Sprintf("a transfer on %s has stood still for %v; comparing what has arrived",
 		s.hub.rails[rail].name, still.Round(time.Millisecond)))
 	if l.strikes = min(l.strikes+1, maxStrikes); blame {
-		l.window = leastWindow
+		l.budget = leastBudget
 		s.peer.Blame(rail, "no data does")
 	}
 	s.breakRail(rail)
@@ -121,7 +121,7 @@ func (s *session) watchOldest(step time.Duration) {
 		w.askedAt = w.futile
 		s.pause()
 	}
-	if !m.holdsMemory() {
+	if !m.hasMemory() {
 		return
 	}
 	patience := wire.WithMargin(s.hub.config.PeerTimeout)

@@ -27,7 +27,7 @@ type Status struct {
 	Oldest  *Wait
 }
 
-var stateNames = [...]string{dialing: "connecting", knocking: "connecting", open: "open", draining: "draining", ended: "failed"}
+var stateNames = [...]string{dialing: "connecting", unaccepted: "connecting", open: "open", draining: "draining", ended: "failed"}
 
 var roleNames = [...]string{attachRole: "attach", putRole: "put", getRole: "get"}
 
@@ -44,7 +44,7 @@ func (c *Conn) Status() Status {
 func (c *Conn) requests() iter.Seq[*message] {
 	return func(yield func(*message) bool) {
 		lists := []*list{&c.matched, &c.posted.list}
-		if c.outbound && c.exposed > 0 {
+		if c.outbound && c.touchable > 0 {
 			lists = append(lists, &c.session.sends)
 		}
 		if c.sided != nil {

@@ -19,7 +19,7 @@ type stop struct {
 // stop ends a one-sided transfer with an error, as soon as no piece can touch its memory.
 func (c *Conn) stop(m *message, err *wire.Error) {
 	switch {
-	case c.err != nil || m.stop != nil || !m.holdsMemory():
+	case c.err != nil || m.stop != nil || !m.hasMemory():
 	case m.place == queued || m.role == attachRole:
 		c.complete(m, err)
 	default:
@@ -52,10 +52,10 @@ func (f *stop) writable() bool {
 	return m.role == getRole && !m.conn.hub.traits.Tagged && m.conn.session.unsettledInbound() != 0
 }
 
-func (f *stop) heldBy(rail int) bool {
+func (f *stop) blockedBy(rail int) bool {
 	m := f.message
 	s := m.conn.session
-	return f.writable() && !s.inboundSettled(rail) || s.holds(rail, func(p *piece) bool { return p.message == m })
+	return f.writable() && !s.inboundSettled(rail) || s.hasPiece(rail, func(p *piece) bool { return p.message == m })
 }
 
 func (f *stop) end() {

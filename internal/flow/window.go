@@ -113,7 +113,7 @@ func (w *Window) ID() uint64 { return w.id }
 // data returns the window's first byte. Its region is pinned, or not Go's.
 func (w *Window) data() unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&w.region.Addr)) }
 
-func (w *Window) holds(offset, length uint64) bool {
+func (w *Window) contains(offset, length uint64) bool {
 	return within(offset, length, uint64(w.region.Size))
 }
 
@@ -287,9 +287,9 @@ func (w *Window) drained() bool {
 	return !w.settling && w.replies == 0 && !w.in.receivesInto(w)
 }
 
-func (w *Window) heldBy(rail int) bool {
+func (w *Window) blockedBy(rail int) bool {
 	s := w.in.session
-	return w.settling && !s.inboundSettled(rail) || s.holds(rail, func(p *piece) bool { return p.message.window == w })
+	return w.settling && !s.inboundSettled(rail) || s.hasPiece(rail, func(p *piece) bool { return p.message.window == w })
 }
 
 func (w *Window) end() {

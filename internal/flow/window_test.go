@@ -48,7 +48,7 @@ func TestPutTakesItsPieceAndASignalOneMoreOperation(t *testing.T) {
 			var last *request
 			for range 8 {
 				last = o.put(Transfer{Window: o.ID(), Span: Span{Remote: 8, Length: 4096}, SignalWindow: o.ID() * uint64(signals), SignalValue: 3})
-				o.a.hub.Flush()
+				o.a.hub.SendDue()
 			}
 			o.wait(last)
 		}

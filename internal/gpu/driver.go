@@ -128,10 +128,10 @@ func (d *Driver) Export(device int, start, size uintptr) (exported fabric.DMABuf
 	return exported, err
 }
 
-// Hold keeps a GPU ready for the calling goroutine's trials, until it calls
+// KeepReady keeps a GPU ready for the calling goroutine's trials, until it calls
 // release. In a process that uses no GPU, each trial would otherwise create a
 // context and destroy it, which is slow. A failure is left for Trial to report.
-func (d *Driver) Hold() (release func()) {
+func (d *Driver) KeepReady() (release func()) {
 	runtime.LockOSThread()
 	_, leave, err := d.api.enter()
 	return func() {

@@ -94,7 +94,7 @@ func TestTrialKeepsToTheGPUInUse(t *testing.T) {
 func TestHeldTrialsShareOneContext(t *testing.T) {
 	v, calls := standIn(t, fabric.CUDA)
 	d := mustLoad(t, v)
-	release := d.Hold()
+	release := d.KeepReady()
 	for range 3 {
 		if err := errors.Join(d.Trial(func(fabric.Memory) error { return nil })); err != nil {
 			t.Error(err)

@@ -23,11 +23,11 @@ func (r Range) findable() bool { return r.end() > r.Start }
 // that no other hold covers may be remapped, and is never found again.
 type Cache[T any] struct {
 	byKind map[uint8]*tree[T]
-	holds  int
+	refs   int
 }
 
-// A Hold is one reference to a registration, for one range within it.
-type Hold[T any] struct {
+// A Ref is one reference to a registration, for one range within it.
+type Ref[T any] struct {
 	shared   *registration[T]
 	span     Range
 	indexed  bool
@@ -37,18 +37,18 @@ type Hold[T any] struct {
 
 type registration[T any] struct {
 	value T
-	holds int
+	refs  int
 }
 
 // Value returns the registration.
-func (h *Hold[T]) Value() T { return h.shared.value }
+func (h *Ref[T]) Value() T { return h.shared.value }
 
 // Range returns the range that was asked for, which may be less than was registered.
-func (h *Hold[T]) Range() Range { return h.span }
+func (h *Ref[T]) Range() Range { return h.span }
 
 // Acquire returns a new hold on an existing registration, if r lies within
 // the range of a hold of the same kind that is still held. It takes O(log n).
-func (c *Cache[T]) Acquire(r Range) (*Hold[T], bool) {
+func (c *Cache[T]) Acquire(r Range) (*Ref[T], bool) {
 	index := c.byKind[r.Kind]
 	if index == nil || !r.findable() {
 		return nil, false
@@ -57,22 +57,22 @@ func (c *Cache[T]) Acquire(r Range) (*Hold[T], bool) {
 	if outer == nil {
 		return nil, false
 	}
-	return c.hold(r, outer.shared, true), true
+	return c.addRef(r, outer.shared, true), true
 }
 
 // Insert records a new registration of r and returns the first hold on it.
-func (c *Cache[T]) Insert(r Range, value T) *Hold[T] {
-	return c.hold(r, &registration[T]{value: value}, r.findable())
+func (c *Cache[T]) Insert(r Range, value T) *Ref[T] {
+	return c.addRef(r, &registration[T]{value: value}, r.findable())
 }
 
 // InsertPrivate is Insert for a registration that Acquire must never find.
-func (c *Cache[T]) InsertPrivate(r Range, value T) *Hold[T] {
-	return c.hold(r, &registration[T]{value: value}, false)
+func (c *Cache[T]) InsertPrivate(r Range, value T) *Ref[T] {
+	return c.addRef(r, &registration[T]{value: value}, false)
 }
 
 // Release gives up a hold. If it was the last on its registration, the caller
 // must close value. Releasing a hold again does nothing, and last is false.
-func (c *Cache[T]) Release(h *Hold[T]) (value T, last bool) {
+func (c *Cache[T]) Release(h *Ref[T]) (value T, last bool) {
 	if h.released {
 		return h.shared.value, false
 	}
@@ -80,18 +80,18 @@ func (c *Cache[T]) Release(h *Hold[T]) (value T, last bool) {
 	if h.indexed {
 		c.byKind[h.span.Kind].remove(h)
 	}
-	c.holds--
-	h.shared.holds--
-	return h.shared.value, h.shared.holds == 0
+	c.refs--
+	h.shared.refs--
+	return h.shared.value, h.shared.refs == 0
 }
 
 // Len returns the number of holds that have not been released.
-func (c *Cache[T]) Len() int { return c.holds }
+func (c *Cache[T]) Len() int { return c.refs }
 
-func (c *Cache[T]) hold(r Range, shared *registration[T], indexed bool) *Hold[T] {
-	h := &Hold[T]{shared: shared, span: r, indexed: indexed}
-	c.holds++
-	shared.holds++
+func (c *Cache[T]) addRef(r Range, shared *registration[T], indexed bool) *Ref[T] {
+	h := &Ref[T]{shared: shared, span: r, indexed: indexed}
+	c.refs++
+	shared.refs++
 	if indexed {
 		c.index(r.Kind).insert(h)
 	}

@@ -50,7 +50,7 @@ func TestEmptyAndWrappingRangesMiss(t *testing.T) {
 
 func TestCacheAgreesWithAList(t *testing.T) {
 	type held struct {
-		hold    *Hold[int]
+		addRef  *Ref[int]
 		span    Range
 		value   int
 		private bool
@@ -65,7 +65,7 @@ func TestCacheAgreesWithAList(t *testing.T) {
 				gone := list[i]
 				list = slices.Delete(list, i, i+1)
 				shared := slices.ContainsFunc(list, func(h held) bool { return h.value == gone.value })
-				if value, last := c.Release(gone.hold); value != gone.value || last == shared {
+				if value, last := c.Release(gone.addRef); value != gone.value || last == shared {
 					t.Fatalf("seed %d, step %d: release gave %d, %v; want %d, %v", seed, step, value, last, gone.value, !shared)
 				}
 				continue
@@ -74,19 +74,19 @@ func TestCacheAgreesWithAList(t *testing.T) {
 			covers := func(h held) bool {
 				return !h.private && h.span.Kind == r.Kind && h.span.Start <= r.Start && r.Start+r.Size <= h.span.Start+h.span.Size
 			}
-			hold, hit := c.Acquire(r)
+			addRef, hit := c.Acquire(r)
 			private := !hit && random.IntN(8) == 0
 			switch {
 			case hit != slices.ContainsFunc(list, covers):
 				t.Fatalf("seed %d, step %d: hit is %v for %+v", seed, step, hit, r)
-			case hit && !slices.ContainsFunc(list, func(h held) bool { return covers(h) && h.value == hold.Value() }):
+			case hit && !slices.ContainsFunc(list, func(h held) bool { return covers(h) && h.value == addRef.Value() }):
 				t.Fatalf("seed %d, step %d: %+v found the wrong registration", seed, step, r)
 			case private:
-				hold = c.InsertPrivate(r, step)
+				addRef = c.InsertPrivate(r, step)
 			case !hit:
-				hold = c.Insert(r, step)
+				addRef = c.Insert(r, step)
 			}
-			if list = append(list, held{hold, r, hold.Value(), private}); c.Len() != len(list) {
+			if list = append(list, held{addRef, r, addRef.Value(), private}); c.Len() != len(list) {
 				t.Fatalf("seed %d, step %d: %d holds, want %d", seed, step, c.Len(), len(list))
 			}
 		}
@@ -96,8 +96,8 @@ func TestCacheAgreesWithAList(t *testing.T) {
 // Every operation follows one path from the root, so depth bounds its cost.
 func TestTreeStaysShallow(t *testing.T) {
 	const entries, deepest = 100_000, 24 // 1.44 log2(entries)
-	var measure func(*Hold[int]) int
-	measure = func(h *Hold[int]) int {
+	var measure func(*Ref[int]) int
+	measure = func(h *Ref[int]) int {
 		if h == nil {
 			return 0
 		}
@@ -109,11 +109,11 @@ func TestTreeStaysShallow(t *testing.T) {
 		"identical": func(int) int { return 1 },
 	} {
 		var c Cache[int]
-		holds := make([]*Hold[int], entries)
-		for i := range holds {
-			holds[i] = c.Insert(Range{Start: uintptr(start(i)) << 12, Size: 1 << 12}, i)
+		refs := make([]*Ref[int], entries)
+		for i := range refs {
+			refs[i] = c.Insert(Range{Start: uintptr(start(i)) << 12, Size: 1 << 12}, i)
 		}
-		for i, h := range holds {
+		for i, h := range refs {
 			if i%(entries/4) == 0 {
 				if depth := measure(c.byKind[0].root); depth > deepest {
 					t.Errorf("%s: depth %d with %d holds", name, depth, c.Len())

@@ -3,31 +3,31 @@ package mr
 // A tree is an interval tree of holds: an AVL tree ordered by start address,
 // in which every node knows the furthest end below it.
 type tree[T any] struct {
-	root     *Hold[T]
+	root     *Ref[T]
 	inserted uint64
 }
 
 // links are a hold's place in its tree.
 type links[T any] struct {
-	left, right *Hold[T]
+	left, right *Ref[T]
 	serial      uint64  // orders holds that start together
 	reach       uintptr // the furthest end in this subtree
 	height      int
 }
 
-func (t *tree[T]) insert(h *Hold[T]) {
+func (t *tree[T]) insert(h *Ref[T]) {
 	t.inserted++
 	h.serial = t.inserted
 	t.root = t.root.with(h)
 }
 
-func (t *tree[T]) remove(h *Hold[T]) {
+func (t *tree[T]) remove(h *Ref[T]) {
 	t.root = t.root.without(h)
 	h.links = links[T]{}
 }
 
 // containing returns a hold whose range includes all of r, or nil.
-func (t *tree[T]) containing(r Range) *Hold[T] {
+func (t *tree[T]) containing(r Range) *Ref[T] {
 	n := t.root
 	for n != nil && n.reach >= r.end() {
 		switch {
@@ -44,7 +44,7 @@ func (t *tree[T]) containing(r Range) *Hold[T] {
 	return nil
 }
 
-func (h *Hold[T]) before(other *Hold[T]) bool {
+func (h *Ref[T]) before(other *Ref[T]) bool {
 	if h.span.Start != other.span.Start {
 		return h.span.Start < other.span.Start
 	}
@@ -52,7 +52,7 @@ func (h *Hold[T]) before(other *Hold[T]) bool {
 }
 
 // with adds leaf to the subtree at h and returns the subtree's new root.
-func (h *Hold[T]) with(leaf *Hold[T]) *Hold[T] {
+func (h *Ref[T]) with(leaf *Ref[T]) *Ref[T] {
 	switch {
 	case h == nil:
 		return leaf.measure()
@@ -65,7 +65,7 @@ func (h *Hold[T]) with(leaf *Hold[T]) *Hold[T] {
 }
 
 // without takes gone from the subtree at h and returns the subtree's new root.
-func (h *Hold[T]) without(gone *Hold[T]) *Hold[T] {
+func (h *Ref[T]) without(gone *Ref[T]) *Ref[T] {
 	switch {
 	case gone.before(h):
 		h.left = h.left.without(gone)
@@ -85,7 +85,7 @@ func (h *Hold[T]) without(gone *Hold[T]) *Hold[T] {
 	return h.balance()
 }
 
-func (h *Hold[T]) balance() *Hold[T] {
+func (h *Ref[T]) balance() *Ref[T] {
 	switch tilt := h.tilt(); {
 	case tilt > 1:
 		if h.right.tilt() < 0 {
@@ -101,23 +101,23 @@ func (h *Hold[T]) balance() *Hold[T] {
 	return h.measure()
 }
 
-func (h *Hold[T]) rotateLeft() *Hold[T] {
+func (h *Ref[T]) rotateLeft() *Ref[T] {
 	top := h.right
 	h.right = top.left
 	top.left = h.measure()
 	return top.measure()
 }
 
-func (h *Hold[T]) rotateRight() *Hold[T] {
+func (h *Ref[T]) rotateRight() *Ref[T] {
 	top := h.left
 	h.left = top.right
 	top.right = h.measure()
 	return top.measure()
 }
 
-func (h *Hold[T]) tilt() int { return h.right.depth() - h.left.depth() }
+func (h *Ref[T]) tilt() int { return h.right.depth() - h.left.depth() }
 
-func (h *Hold[T]) depth() int {
+func (h *Ref[T]) depth() int {
 	if h == nil {
 		return 0
 	}
@@ -125,7 +125,7 @@ func (h *Hold[T]) depth() int {
 }
 
 // measure recomputes height and reach from the children.
-func (h *Hold[T]) measure() *Hold[T] {
+func (h *Ref[T]) measure() *Ref[T] {
 	h.height = 1 + max(h.left.depth(), h.right.depth())
 	h.reach = h.span.end()
 	if h.left != nil {

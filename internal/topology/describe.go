@@ -123,7 +123,7 @@ func widen(elements map[pciPath]*element, d Device) {
 		}
 	}
 	for p, e := range elements {
-		shared := !slices.ContainsFunc(d.NICs, func(nic *fabric.NIC) bool { return !p.holds(pathOf(nic)) })
+		shared := !slices.ContainsFunc(d.NICs, func(nic *fabric.NIC) bool { return !p.contains(pathOf(nic)) })
 		if !shared && rate > p.linkRate() {
 			// NCCL only multiplies the two, so any width will do.
 			e.attributes = fmt.Sprintf(`link_speed="%s" link_width="%d"`, speed, divideUp(rate, laneRates[transfers]))

@@ -48,7 +48,7 @@ func (h *Host) claims(nics []*fabric.NIC) map[pciPath]int {
 	claims := make(map[pciPath]int)
 	for _, gpu := range h.gpus {
 		for _, bridge := range gpu.ancestors() {
-			if slices.ContainsFunc(nics, func(nic *fabric.NIC) bool { return bridge.holds(pathOf(nic)) }) {
+			if slices.ContainsFunc(nics, func(nic *fabric.NIC) bool { return bridge.contains(pathOf(nic)) }) {
 				claims[bridge]++
 				break
 			}
@@ -60,7 +60,7 @@ func (h *Host) claims(nics []*fabric.NIC) map[pciPath]int {
 // besideGPU reports whether the NIC's own switch has a GPU below it.
 func (h *Host) besideGPU(nic *fabric.NIC) bool {
 	above := pathOf(nic).switches()
-	return len(above) > 0 && slices.ContainsFunc(h.gpus, above[0].holds)
+	return len(above) > 0 && slices.ContainsFunc(h.gpus, above[0].contains)
 }
 
 // inRailOrder takes NICs in order of address, and makes the functions of EFA

@@ -43,7 +43,9 @@ func (p pciPath) isDevice() bool {
 }
 
 // holds reports whether device is somewhere below p.
-func (p pciPath) holds(device pciPath) bool { return strings.HasPrefix(string(device), string(p)+"/") }
+func (p pciPath) contains(device pciPath) bool {
+	return strings.HasPrefix(string(device), string(p)+"/")
+}
 
 // ancestors lists the bridges above a device, nearest first, and then its root bus.
 func (p pciPath) ancestors() []pciPath {

@@ -44,8 +44,8 @@ func (p *Peer) receiveFrames(sequence uint32, packet []byte) {
 		return
 	}
 	p.deliver(packet)
-	for p.early != nil && p.early[p.expected%window] != nil {
-		packet, p.early[p.expected%window] = p.early[p.expected%window], nil
+	for p.early != nil && p.early[p.expected%maxUnacked] != nil {
+		packet, p.early[p.expected%maxUnacked] = p.early[p.expected%maxUnacked], nil
 		p.deliver(packet)
 		n.bytes.Put(packet)
 	}
@@ -55,14 +55,14 @@ func (p *Peer) receiveFrames(sequence uint32, packet []byte) {
 }
 
 func (p *Peer) keepEarly(ahead uint32, packet []byte) {
-	slot := (p.expected + ahead) % window
-	if ahead >= window || p.early != nil && p.early[slot] != nil {
+	slot := (p.expected + ahead) % maxUnacked
+	if ahead >= maxUnacked || p.early != nil && p.early[slot] != nil {
 		p.node.Counters.Dropped++
 		p.ackNow = true // a repeat may mean that an acknowledgement was lost
 		return
 	}
 	if p.early == nil {
-		p.early = make([][]byte, window)
+		p.early = make([][]byte, maxUnacked)
 	}
 	p.early[slot] = p.node.bytes.Copy(packet)
 }

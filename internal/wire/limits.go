@@ -16,7 +16,7 @@ const (
 	MaxFrame  = 16<<10 - HeaderSize
 
 	// window is how many packets may be unacknowledged on the way to one peer.
-	window = 64
+	maxUnacked = 64
 	// maxQueued is how many may wait behind those, beyond what pending requests
 	// account for. Only a peer that sends without ever reading gets there.
 	maxQueued = 1 << 14
@@ -47,10 +47,10 @@ const (
 	// A rail that answers again is held back, twice as long for each recent failure.
 	// Heartbeats cannot show that one which lost data has been mended, and trying it
 	// costs a stall, so that starts from longer.
-	firstHoldBack     = 500 * time.Millisecond
-	firstDataHoldBack = 4 * time.Second
-	lastHoldBack      = time.Minute
-	flapMemory        = 5 * time.Minute
+	firstProbation     = 500 * time.Millisecond
+	firstDataProbation = 4 * time.Second
+	longestProbation   = time.Minute
+	flapMemory         = 5 * time.Minute
 	// mendingPatience is how long after the last traffic a rail that is down is still probed.
 	mendingPatience = 2 * time.Minute
 

@@ -114,7 +114,7 @@ func (p *Peer) probeInterval(silence time.Duration) time.Duration {
 		// A rail that is held back is watched as closely as one that has begun to miss.
 		suspect = suspect || path.disturbed || (path.misses > 0) != p.down.Has(rail)
 		// Acknowledgements vouch only for the rail that carries the frames.
-		suspect = suspect || moving && len(p.paths) > 1 && n.now-path.vouchedAt >= doubtInterval
+		suspect = suspect || moving && len(p.paths) > 1 && n.now-path.deliveredAt >= doubtInterval
 	}
 	quiet := quietInterval
 	if timeout := n.config.PeerTimeout; timeout > 0 {

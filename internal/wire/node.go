@@ -115,20 +115,20 @@ func (n *Node) Active() []*Peer { return n.active }
 // carry only heartbeats, and need not be polled as often.
 func (n *Node) FrameRails() transport.RailSet { return n.frameRails }
 
-// Flush sends what is due. It ends every turn.
-func (n *Node) Flush() {
+// SendDue sends what is due. It ends every turn.
+func (n *Node) SendDue() {
 	if n.Blocked() {
-		n.flush()
+		n.sendDue()
 	}
 }
 
-func (n *Node) flush() {
+func (n *Node) sendDue() {
 	blocked := 0
 	// Flushing a peer can dirty others, so the length is read afresh.
 	for i := 0; i < len(n.dirty); i++ {
 		p := n.dirty[i]
 		n.dirty[i] = nil
-		if p.flush() && p.blockedTicks < eagerRetryTicks {
+		if p.sendDue() && p.blockedTicks < eagerRetryTicks {
 			n.dirty[blocked] = p
 			blocked++
 		} else {
@@ -138,7 +138,7 @@ func (n *Node) flush() {
 	n.dirty = n.dirty[:blocked]
 }
 
-// Blocked tells whether Flush has something left to try again in the next turn.
+// Blocked tells whether SendDue has something left to try again in the next turn.
 func (n *Node) Blocked() bool { return len(n.dirty) > 0 }
 
 // Tick runs the timers. wall is the time since the domain opened.

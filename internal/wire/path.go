@@ -27,15 +27,15 @@ type path struct {
 	disturbed           bool // its connection has broken since the latest answer
 	lastError           error
 
-	vouchedAt   time.Duration // when a piece last crossed
+	deliveredAt time.Duration // when a piece last crossed
 	recoveredAt time.Duration // when it answered after a long silence
 	activity    uint32        // the peer's, and when it was last seen to change
 	activeAt    time.Duration
 
-	misses   int           // probes in a row that only other rails answered
-	upSince  time.Duration // on the wall, while it is down: since when it has answered
-	holdBack time.Duration
-	downAt   time.Duration // on the wall
+	misses    int           // probes in a row that only other rails answered
+	upSince   time.Duration // on the wall, while it is down: since when it has answered
+	probation time.Duration
+	downAt    time.Duration // on the wall
 }
 
 // addPath adds the path on the next rail, if this node has one.
@@ -59,8 +59,10 @@ func (p *Peer) Speed(rail int) uint32 { return p.paths[rail].speed }
 // Down returns the rails that are out of use.
 func (p *Peer) Down() transport.RailSet { return p.down }
 
-// Vouch notes that a piece has been delivered over a rail, which took a round trip.
-func (p *Peer) Vouch(rail int) { p.paths[rail].vouchedAt, p.lastAnswer = p.node.now, p.node.now }
+// PieceDelivered notes that a piece has been delivered over a rail, which took a round trip.
+func (p *Peer) PieceDelivered(rail int) {
+	p.paths[rail].deliveredAt, p.lastAnswer = p.node.now, p.node.now
+}
 
 // ActiveAt returns when the peer last reported pieces, of any sender, moving on a rail.
 func (p *Peer) ActiveAt(rail int) time.Duration { return p.paths[rail].activeAt }
@@ -168,12 +170,12 @@ func (p *Peer) judgeRails() {
 	n := p.node
 	for rail, path := range p.paths {
 		switch {
-		case !path.fresh && path.vouchedAt < p.probedAt:
+		case !path.fresh && path.deliveredAt < p.probedAt:
 			path.upSince = n.wall
 			if path.misses++; path.misses >= missesToDown && !p.down.Has(rail) {
-				path.takeDown("no answer on rail", firstHoldBack)
+				path.takeDown("no answer on rail", firstProbation)
 			}
-		case p.down.Has(rail) && n.wall-path.upSince >= path.holdBack:
+		case p.down.Has(rail) && n.wall-path.upSince >= path.probation:
 			path.bringUp()
 		default:
 			path.misses = 0
@@ -188,7 +190,7 @@ func (p *Peer) judgeRails() {
 // unless it is the last.
 func (p *Peer) Blame(rail int, fault string) {
 	if !p.down.Has(rail) && p.down.Len()+1 < len(p.paths) {
-		p.paths[rail].takeDown("heartbeats get through but "+fault+" (check the firewall and the MTU) on rail", firstDataHoldBack)
+		p.paths[rail].takeDown("heartbeats get through but "+fault+" (check the firewall and the MTU) on rail", firstDataProbation)
 	}
 }
 
@@ -201,17 +203,17 @@ func (p *Peer) Forgive() {
 	}
 }
 
-func (t *path) takeDown(fault string, leastHoldBack time.Duration) {
+func (t *path) takeDown(fault string, leastProbation time.Duration) {
 	p, n := t.peer, t.peer.node
 	if n.wall-t.downAt > flapMemory {
-		t.holdBack = 0
+		t.probation = 0
 	}
-	t.holdBack = min(max(2*t.holdBack, leastHoldBack), lastHoldBack)
+	t.probation = min(max(2*t.probation, leastProbation), longestProbation)
 	t.downAt, t.upSince = n.wall, n.wall
 	p.down = p.down.With(t.rail)
 	n.Counters.Failovers++
 	p.Log(slog.LevelWarn, fmt.Sprintf("%s %s; carrying on over the others, and taking it back once it has answered for %v",
-		fault, n.rails[t.rail].Name, t.holdBack))
+		fault, n.rails[t.rail].Name, t.probation))
 }
 
 func (t *path) bringUp() {

@@ -43,8 +43,8 @@ type Peer struct {
 type Session interface {
 	// Deliver reads one frame, acts on it, and tells whether it was legal.
 	Deliver(kind uint8, from *Reader) bool
-	// Flush posts what is due, and tells whether the network pushed back.
-	Flush() (blocked bool)
+	// SendDue posts what is due, and tells whether the network pushed back.
+	SendDue() (blocked bool)
 	// Handed reports that packets have gone to the network, after [Peer.Hurry].
 	Handed()
 	Tick(step time.Duration)
@@ -172,8 +172,8 @@ func (p *Peer) tick(step time.Duration) {
 }
 
 // flush sends what is due, and tells whether the network pushed back.
-func (p *Peer) flush() (blocked bool) {
-	blocked = p.session.Flush()
+func (p *Peer) sendDue() (blocked bool) {
+	blocked = p.session.SendDue()
 	if p.gone != nil {
 		return false
 	}

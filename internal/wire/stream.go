@@ -72,7 +72,7 @@ const goodbyeFrame = 0
 
 const (
 	firstPacketRoom = 512
-	ackEvery        = window / 4
+	ackEvery        = maxUnacked / 4
 	// goodbyePatience is how long closes and a goodbye, without data, are worth waiting for.
 	goodbyePatience = 300 * time.Millisecond
 )
@@ -165,7 +165,7 @@ func (p *Peer) SendFrames() (blocked bool) {
 	if !p.hurry && due > 0 && !p.Handed(p.Position()) {
 		due--
 	}
-	for p.sent < min(due, window) {
+	for p.sent < min(due, maxUnacked) {
 		packet, sequence := p.packets.At(p.sent), p.acked+uint32(p.sent)
 		if blocked = !p.transmit(packet.kind, sequence, packet.bytes); blocked {
 			break

@@ -51,7 +51,7 @@ func (l *loop) Deliver(_ uint8, from *Reader) bool {
 	return from.Take(uint64(from.Uint32())) != nil
 }
 
-func (l *loop) Flush() bool         { return false }
+func (l *loop) SendDue() bool       { return false }
 func (l *loop) Handed()             {}
 func (l *loop) Need() Need          { return Connected }
 func (l *loop) Requests() int       { return 0 }
@@ -84,7 +84,7 @@ func TestFramesKeepTheirOrderAsTheNumbersWrap(t *testing.T) {
 			n.Receive(0, packet)
 		}
 		n.Tick(wall)
-		n.Flush()
+		n.SendDue()
 	}
 	if !slices.Equal(l.heard, sent) || p.expected >= start || n.Counters.Resent == 0 {
 		t.Errorf("heard %d of %d frames, or out of order; at number %d, after %d were sent again", len(l.heard), count, p.expected, n.Counters.Resent)

@@ -8,7 +8,7 @@
 // becomes of a process touches only its own rings. Nobody reads or writes
 // another's memory but for the ring.
 //
-// A hub listens on an abstract Unix socket. A writer connects to it and passes a
+// A switchboard listens on an abstract Unix socket. A writer connects to it and passes a
 // ring in an anonymous file, so a killed process leaves nothing behind. The
 // connection then only wakes the other end, and tells it when this one has gone.
 // A link has one ring for its packets and, from its first write, one for its pieces.

@@ -11,7 +11,7 @@ import (
 
 // A peer that is out of descriptors closes each ring that it is given, so a link
 // may dial only so often. A few dials in a row are needed to see a death at once:
-// a dying process can close its rings a moment before its hub.
+// a dying process can close its rings a moment before its switchboard.
 const (
 	dialPeriod = 100 * time.Millisecond
 	dialBurst  = 4

@@ -35,12 +35,12 @@ type port struct {
 	memory *memory
 	token  uint64 // 0 while it is closed
 
-	aim    string  // the peer's port
-	pieces *writer // made by the first write to it
-	writes queue.Deque[write]
-	copied int  // how many of the writes, from the first, are wholly in the ring
-	listed bool // in memory.sending
-	holds  bool // one of the large rings
+	aim      string  // the peer's port
+	pieces   *writer // made by the first write to it
+	writes   queue.Deque[write]
+	copied   int  // how many of the writes, from the first, are wholly in the ring
+	listed   bool // in memory.sending
+	hasLarge bool // one of the large rings
 }
 
 // A write is a piece on its way.
@@ -61,7 +61,7 @@ func (p *port) open() {
 func (p *port) shut() {
 	if p.token != 0 {
 		delete(p.memory.ports, p.token)
-		p.memory.hub.evict(p.token)
+		p.memory.switchboard.evict(p.token)
 		p.token = 0
 	}
 	p.closeRing()
@@ -71,8 +71,8 @@ func (p *port) closeRing() {
 	if p.pieces != nil {
 		p.pieces.Close()
 	}
-	if p.holds {
-		p.holds = false
+	if p.hasLarge {
+		p.hasLarge = false
 		p.memory.large--
 	}
 }
@@ -81,7 +81,7 @@ func (p *port) Address() string {
 	if p.token == 0 {
 		return ""
 	}
-	return p.memory.hub.Name() + "/" + strconv.FormatUint(p.token, 10)
+	return p.memory.switchboard.Name() + "/" + strconv.FormatUint(p.token, 10)
 }
 
 // Replace needs no descriptor, so it cannot fail.
@@ -137,7 +137,7 @@ func (p *port) openRing() (err error) {
 	case errors.Is(err, unix.EAGAIN): // the peer has a backlog of rings to accept
 		return transport.ErrAgain
 	case err == nil && size == largeRing:
-		p.holds = true
+		p.hasLarge = true
 		p.memory.large++
 	}
 	return err

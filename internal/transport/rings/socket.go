@@ -13,7 +13,7 @@ import (
 // layout numbers the format of a ring. Processes that differ in it have different identities.
 const layout = 2
 
-// Identity is equal for two processes only if they can reach each other's hubs,
+// Identity is equal for two processes only if they can reach each other's switchboards,
 // and empty if that cannot be told. A host name is no guide: two pods on one
 // host each have a network namespace, and so abstract sockets, of their own.
 func Identity() string {

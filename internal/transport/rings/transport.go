@@ -37,8 +37,8 @@ const (
 
 // memory is the transport.
 type memory struct {
-	events transport.Events
-	hub    *hub
+	events      transport.Events
+	switchboard *switchboard
 
 	ports     map[uint64]*port // the open ones, by token
 	lastToken uint64
@@ -58,7 +58,7 @@ func Open(events transport.Events) (transport.Transport, error) {
 	err := tryRing(largeRing)
 	m := &memory{events: events, ports: map[uint64]*port{}}
 	if err == nil {
-		m.hub, err = newHub(m.admit, m.complain)
+		m.switchboard, err = newSwitchboard(m.admit, m.complain)
 	}
 	if err != nil {
 		return nil, shortage.Explain(err)
@@ -71,7 +71,7 @@ func (m *memory) Traits() transport.Traits {
 }
 
 func (m *memory) Rails() []transport.Rail {
-	return []transport.Rail{{Name: Provider, Speed: Speed, Address: m.hub.Name()}}
+	return []transport.Rail{{Name: Provider, Speed: Speed, Address: m.switchboard.Name()}}
 }
 
 func (m *memory) Link(_ int, address string, events transport.LinkEvents) transport.Link {
@@ -109,10 +109,10 @@ func (m *memory) Step() (busy bool) {
 	// a peer wrote before it went is delivered ahead of the news that it has gone.
 	known := len(m.troubled)
 	if known > 0 {
-		m.hub.knocked = true
-		m.hub.lookSoon()
+		m.switchboard.knocked = true
+		m.switchboard.lookSoon()
 	}
-	busy = m.hub.Poll()
+	busy = m.switchboard.Poll()
 	if len(m.sending) > 0 {
 		busy = m.advanceWrites() || busy
 	}
@@ -130,12 +130,12 @@ func (m *memory) Step() (busy bool) {
 // Tick keeps running while a ring waits to be accepted, since nothing signals
 // that this process has a descriptor to spare again.
 func (m *memory) Tick(time.Duration) (ticking bool) {
-	m.hub.lookSoon()
-	return m.hub.knocked
+	m.switchboard.lookSoon()
+	return m.switchboard.knocked
 }
 
 func (m *memory) Arm(fds []int) ([]int, transport.Rest) {
-	fd, idle := m.hub.Arm()
+	fd, idle := m.switchboard.Arm()
 	for _, p := range m.sending {
 		idle = idle && p.arm()
 	}
@@ -146,14 +146,14 @@ func (m *memory) Arm(fds []int) ([]int, transport.Rest) {
 }
 
 func (m *memory) Close() error {
-	m.hub.Close()
+	m.switchboard.Close()
 	m.sending, m.troubled, m.complaint = nil, nil, nil
 	return nil
 }
 
 // dial makes a ring to a peer, and names a local shortage as one.
 func (m *memory) dial(name string, token uint64, size int) (*writer, error) {
-	w, err := m.hub.Dial(name, token, size)
+	w, err := m.switchboard.Dial(name, token, size)
 	if short := shortage.Of(err); short != nil {
 		m.complain(short)
 		return nil, short

@@ -236,7 +236,7 @@ func TestShortageIsNamedAndPasses(t *testing.T) {
 
 func TestPeerThatClosesEveryRingIsNotDialledWithoutEnd(t *testing.T) {
 	a, dials := newEnd(t), 0
-	closer, err := newHub(func(uint64) sink { dials++; return nil }, func(err error) { t.Error(err) })
+	closer, err := newSwitchboard(func(uint64) sink { dials++; return nil }, func(err error) { t.Error(err) })
 	must(t, err)
 	defer closer.Close()
 	l, start := a.Link(0, closer.Name(), a), time.Now()

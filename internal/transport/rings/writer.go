@@ -11,26 +11,26 @@ import (
 // errGone means that the other end has closed.
 var errGone = errors.New("its shared memory is closed")
 
-// errRefused means that the whole hub has closed, which only its process's end or
-// its transport's can cause. A hub that is merely busy makes a dial wait.
+// errRefused means that the whole switchboard has closed, which only its process's end or
+// its transport's can cause. A switchboard that is merely busy makes a dial wait.
 var errRefused = fmt.Errorf("%w: %w", errGone, unix.ECONNREFUSED)
 
 // A writer is the sending end of one ring.
 type writer struct {
 	ring
-	hub      *hub
-	socket   int
-	limit    uint64 // the position up to which the ring is known to have room
-	wanted   uint64 // the position that a refused record needs room up to; 0: none
-	reserved uint64 // the length of the record that is being written
-	final    uint64 // what had been consumed when the ring was closed
+	switchboard *switchboard
+	socket      int
+	limit       uint64 // the position up to which the ring is known to have room
+	wanted      uint64 // the position that a refused record needs room up to; 0: none
+	reserved    uint64 // the length of the record that is being written
+	final       uint64 // what had been consumed when the ring was closed
 
-	hungUp func() // if set, the hub's Poll calls it on finding that the reader has closed
+	hungUp func() // if set, the switchboard's Poll calls it on finding that the reader has closed
 }
 
-// Dial makes a ring of size bytes, a power of two, to the hub with a name. It
+// Dial makes a ring of size bytes, a power of two, to the switchboard with a name. It
 // can be written to at once.
-func (h *hub) Dial(name string, token uint64, size int) (*writer, error) {
+func (h *switchboard) Dial(name string, token uint64, size int) (*writer, error) {
 	if !strings.HasPrefix(name, namePrefix) {
 		return nil, fmt.Errorf("%.40q is not an address in shared memory", name)
 	}
@@ -38,7 +38,7 @@ func (h *hub) Dial(name string, token uint64, size int) (*writer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dial shared memory: %w", err)
 	}
-	w := &writer{hub: h, socket: socket, limit: uint64(size)}
+	w := &writer{switchboard: h, socket: socket, limit: uint64(size)}
 	h.writers[socket] = w
 	if err = w.connect(name, token, size); err == nil {
 		return w, nil
@@ -60,7 +60,7 @@ func (w *writer) connect(name string, token uint64, size int) (err error) {
 	if err := checkUser(w.socket); err != nil {
 		return err
 	}
-	if err := w.hub.watch(w.socket, unix.EPOLLIN); err != nil {
+	if err := w.switchboard.watch(w.socket, unix.EPOLLIN); err != nil {
 		return err
 	}
 	var file int
@@ -128,7 +128,7 @@ func (w *writer) arm() (idle bool) {
 // Waiting tells whether the ring has refused a record, and is not known to have room for it yet.
 func (w *writer) Waiting() bool { return w.wanted != 0 && !w.Closed() }
 
-// Closed tells whether either end has closed the ring. The hub's Poll notices the reader's doing so.
+// Closed tells whether either end has closed the ring. The switchboard's Poll notices the reader's doing so.
 func (w *writer) Closed() bool { return w.socket < 0 }
 
 // Close closes the ring. What has been committed can still be read.
@@ -136,8 +136,8 @@ func (w *writer) Close() {
 	if w.Closed() {
 		return
 	}
-	delete(w.hub.writers, w.socket)
-	w.hub.hangUp(w.socket)
+	delete(w.switchboard.writers, w.socket)
+	w.switchboard.hangUp(w.socket)
 	if w.mapping != nil {
 		w.final = w.consumed.Load()
 	}

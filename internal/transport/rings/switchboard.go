@@ -19,8 +19,8 @@ const (
 // the sink declines one, that stays unconsumed and the ring is closed.
 type sink func(record []byte) (taken bool)
 
-// A hub receives from every writer that has dialled it, and dials others.
-type hub struct {
+// A switchboard receives from every writer that has dialled it, and dials others.
+type switchboard struct {
 	name     string
 	listener int
 	epoll    int
@@ -47,11 +47,11 @@ type reader struct {
 	evicted bool // by its own sink, so it is dropped when that returns
 }
 
-// newHub returns a hub with a random name. Poll calls admit with the token of each
+// newSwitchboard returns a switchboard with a random name. Poll calls admit with the token of each
 // new ring, and closes the ring if it gets no sink. It calls report each time that
 // it cannot take a ring, which the writer cannot tell from a departure.
-func newHub(admit func(token uint64) sink, report func(error)) (*hub, error) {
-	h := &hub{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, admit: admit, report: report,
+func newSwitchboard(admit func(token uint64) sink, report func(error)) (*switchboard, error) {
+	h := &switchboard{name: namePrefix + rand.Text()[:20], listener: -1, epoll: -1, admit: admit, report: report,
 		readers: map[int]*reader{}, writers: map[int]*writer{}}
 	if err := h.listen(); err != nil {
 		h.Close()
@@ -60,7 +60,7 @@ func newHub(admit func(token uint64) sink, report func(error)) (*hub, error) {
 	return h, nil
 }
 
-func (h *hub) listen() (err error) {
+func (h *switchboard) listen() (err error) {
 	if h.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return err
 	}
@@ -77,23 +77,23 @@ func (h *hub) listen() (err error) {
 	return h.watch(h.listener, unix.EPOLLIN|unix.EPOLLET)
 }
 
-func (h *hub) watch(socket int, events uint32) error {
+func (h *switchboard) watch(socket int, events uint32) error {
 	return unix.EpollCtl(h.epoll, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: events, Fd: int32(socket)})
 }
 
 // hangUp leaves nothing to the close, as a forked child may have a copy of the socket.
-func (h *hub) hangUp(socket int) {
+func (h *switchboard) hangUp(socket int) {
 	_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, socket, nil)
 	_ = unix.Shutdown(socket, unix.SHUT_RDWR)
 	_ = unix.Close(socket)
 }
 
 // Name returns what peers dial.
-func (h *hub) Name() string { return h.name }
+func (h *switchboard) Name() string { return h.name }
 
 // Poll gives the sinks the records that have arrived, and tells whether there were
-// any. A sink may dial, write and evict, but not close the hub.
-func (h *hub) Poll() (busy bool) {
+// any. A sink may dial, write and evict, but not close the switchboard.
+func (h *switchboard) Poll() (busy bool) {
 	if h.untilLook--; h.untilLook < 0 {
 		h.look()
 	}
@@ -135,7 +135,7 @@ func (r *reader) read() bool {
 }
 
 // evict closes the rings that named a token. Their sinks get nothing more.
-func (h *hub) evict(token uint64) {
+func (h *switchboard) evict(token uint64) {
 	for _, r := range h.readers {
 		switch {
 		case r.mapping == nil || r.token != token:
@@ -148,9 +148,9 @@ func (h *hub) evict(token uint64) {
 }
 
 // lookSoon makes the next poll look for new and departed peers.
-func (h *hub) lookSoon() { h.untilLook = 0 }
+func (h *switchboard) lookSoon() { h.untilLook = 0 }
 
-func (h *hub) look() {
+func (h *switchboard) look() {
 	h.untilLook = lookEvery
 	count, _ := unix.EpollWait(h.epoll, h.events[:], 0) // if interrupted, the next look will do
 	for _, event := range h.events[:max(count, 0)] {
@@ -177,7 +177,7 @@ func (h *hub) look() {
 }
 
 // accept tells whether it is worth calling again at once.
-func (h *hub) accept() bool {
+func (h *switchboard) accept() bool {
 	socket, _, err := unix.Accept4(h.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if err != nil {
 		if h.knocked = !errors.Is(err, unix.EAGAIN); h.knocked {
@@ -200,7 +200,7 @@ func (h *hub) accept() bool {
 	return true
 }
 
-func (h *hub) attach(r *reader) {
+func (h *switchboard) attach(r *reader) {
 	var err error
 	switch r.ring, r.token, err = receiveRing(r.socket); {
 	case err == nil:
@@ -217,7 +217,7 @@ func (h *hub) attach(r *reader) {
 	}
 }
 
-func (h *hub) drop(r *reader) {
+func (h *switchboard) drop(r *reader) {
 	if i := slices.Index(h.polled, r); i >= 0 {
 		h.polled = slices.Delete(h.polled, i, i+1)
 	}
@@ -228,7 +228,7 @@ func (h *hub) drop(r *reader) {
 
 // Arm prepares to sleep, and returns a descriptor that becomes readable when a
 // record arrives or a full ring has room. If either is so already, it is not idle.
-func (h *hub) Arm() (fd int, idle bool) {
+func (h *switchboard) Arm() (fd int, idle bool) {
 	h.untilLook, idle = 0, true
 	for _, r := range h.polled {
 		r.readerAsleep.Store(true)
@@ -240,8 +240,8 @@ func (h *hub) Arm() (fd int, idle bool) {
 	return h.epoll, idle
 }
 
-// Close closes the hub and its writers. What they have written can still be read.
-func (h *hub) Close() {
+// Close closes the switchboard and its writers. What they have written can still be read.
+func (h *switchboard) Close() {
 	h.polled = nil
 	for _, r := range h.readers {
 		h.drop(r)

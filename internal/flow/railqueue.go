@@ -3,9 +3,9 @@ package flow
 // All peers share a rail's operations. When those run short, sessions get the
 // places that come free in the order in which they asked.
 
-// hasPlace tells whether a piece can be posted on a rail now. If not, the session
+// mayPost tells whether a piece can be posted on a rail now. If not, the session
 // is flushed again when its turn has come.
-func (s *session) hasPlace(rail int, kind pieceKind) bool {
+func (s *session) mayPost(rail int, kind pieceKind) bool {
 	h, l := s.hub, &s.lanes[rail]
 	shared := &h.rails[rail]
 	if shared.ops.Len() < l.room(h.traits.Depth, kind) && (shared.waiting.Len() == 0 || h.calling) {
@@ -46,7 +46,7 @@ func (h *Hub) callWaiting() {
 			h.waiting--
 			s.lanes[rail].queued = false
 			s.peer.Wake()
-			h.node.Flush()
+			h.node.SendDue()
 		}
 	}
 	h.calling = false

@@ -21,14 +21,14 @@ func must(t testing.TB, err error) {
 
 // A testHub admits every ring, and passes all records to whoever polls it.
 type testHub struct {
-	*hub
+	*switchboard
 	deliver func(record []byte)
 }
 
 func listen(report func(error)) (h *testHub, err error) {
 	h = new(testHub)
 	pass := func(record []byte) bool { h.deliver(record); return true }
-	h.hub, err = newHub(func(uint64) sink { return pass }, report)
+	h.switchboard, err = newSwitchboard(func(uint64) sink { return pass }, report)
 	return h, err
 }
 
@@ -64,7 +64,7 @@ func heard(p *testHub) string {
 	return strings.Join(records, " ")
 }
 
-// sleep tells whether the hub was woken. Nothing but a lost bell takes this long.
+// sleep tells whether the switchboard was woken. Nothing but a lost bell takes this long.
 func sleep(p *testHub) bool {
 	fd, idle := p.Arm()
 	if !idle {
@@ -192,7 +192,7 @@ func TestOtherUsersAreRefusedBothWays(t *testing.T) {
 		defer unix.RawSyscall(unix.SYS_SETRESUID, unchanged, 0, unchanged) //nolint:errcheck // it could be changed just now
 		theirs, _ := listen(func(error) {})
 		// By hand, as Dial would refuse.
-		w := &writer{hub: theirs.hub}
+		w := &writer{switchboard: theirs.switchboard}
 		var file int
 		w.socket, _ = newSocket()
 		w.ring, file, _ = newRing(smallestRing)
