@@ -97,8 +97,10 @@ func (c call) difference(d call) string {
 	return ""
 }
 
-func (c call) String() string {
-	text := "called " + c.kind.String()
+func (c call) String() string { return "called " + c.kind.String() + c.arguments() }
+
+// arguments is empty, or begins with a space.
+func (c call) arguments() (text string) {
 	switch c.kind {
 	case kindBarrier, kindSplit, kindGrow, kindPrepare:
 	case kindAllToAllV:

@@ -13,6 +13,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/internal/job/rendezvous"
+	"github.com/weft/weft/internal/monitor/inspect"
 )
 
 // joinTimeout is how long Join waits for the other ranks if its context has no deadline.
@@ -122,7 +123,9 @@ func (o options) join(ctx context.Context, rt *weft.Runtime, place launcher.Plac
 		if alone {
 			meet = desk.Found
 		}
+		hide := inspect.Register(describeJoin(place, desk))
 		table, listener, err := meet(ctx)
+		hide()
 		if err != nil {
 			desk.Close()
 			return nil, err

@@ -15,6 +15,7 @@ import (
 	"github.com/weft/weft/internal/base/record"
 	"github.com/weft/weft/internal/base/shortage"
 	"github.com/weft/weft/internal/job/rendezvous"
+	"github.com/weft/weft/internal/monitor/inspect"
 )
 
 // A mesh is what one Join's groups share: the rendezvous, and a TCP listener at
@@ -30,6 +31,7 @@ type mesh struct {
 	stop     context.CancelFunc
 	listener net.Listener // nil without a desk
 	serving  sync.WaitGroup
+	hide     func() // from `weft inspect`
 
 	mu         sync.Mutex
 	groups     map[string]*Group    // nil for a group that is being formed
@@ -88,7 +90,7 @@ func newMesh(rt *weft.Runtime, desk *rendezvous.Desk, o options) *mesh {
 
 // start forms the group of a table, and only then answers its ranks.
 func (m *mesh) start(table rendezvous.Table, listener net.Listener, rank int) *Group {
-	m.secret = table.Secret
+	m.secret, m.hide = table.Secret, inspect.Register(m.describe)
 	g := m.form(cmp.Or(table.Group, "job"), pointersTo(table.Members), rank)
 	if m.listener = listener; listener != nil {
 		m.serving.Go(func() { record.Serve(listener, 2*rendezvous.MaxRanks, m.serve) })
@@ -121,6 +123,7 @@ func (m *mesh) remove(id string, g *Group) {
 		}
 	})
 	if last {
+		m.hide()
 		m.stop()
 		if m.listener != nil {
 			_ = m.listener.Close() // nothing can be done about it

@@ -33,6 +33,7 @@ type succession struct {
 // rank which was only slow learns that it has been left out.
 type recovery struct {
 	rank      int
+	since     time.Duration // see clock
 	growing   bool
 	leader    int // the lowest rank not given up on
 	outcome   *succession
@@ -94,7 +95,7 @@ func (g *Group) convene(ctx context.Context, tries int) (*Group, error) {
 }
 
 func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
-	m, state := g.mesh, &recovery{rank: g.rank, growing: growing}
+	m, state := g.mesh, &recovery{rank: g.rank, since: clock(), growing: growing}
 	id := digest(g.id + " succeeded")
 	var err error
 	m.update(func() {

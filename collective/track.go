@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/weft/weft/internal/base/queue"
 )
@@ -28,11 +29,19 @@ type track struct {
 
 	// Guarded by Group.mu.
 	busy    bool
-	waiting queue.Deque[chan struct{}]
+	current entry // while it is busy
+	waiting queue.Deque[entry]
 
 	// The rest belongs to the collective that is running.
 	run   run
 	small []byte // the two messages of the agreement
+}
+
+// An entry is a collective that has a track or waits for it.
+type entry struct {
+	call  call
+	since time.Duration // see clock
+	turn  chan struct{}
 }
 
 func (t *track) tag(kind int) uint64 { return uint64(t.index*tagsInTrack + kind) }
@@ -67,20 +76,22 @@ func (g *Group) do(ctx context.Context, t task) error {
 	}
 	defer g.calling.Store(false)
 	g.mu.Lock()
-	place := g.enter()
+	place := g.enter(t.call)
 	g.mu.Unlock()
 	return g.execute(ctx, place, &t)
 }
 
 // enter needs g.mu.
-func (g *Group) enter() ticket {
+func (g *Group) enter(c call) ticket {
 	place := ticket{track: &g.tracks[g.entered%tracks], first: g.entered == 0}
+	e := entry{call: c, since: clock()}
 	if g.entered++; place.track.busy {
-		turn := make(chan struct{})
-		place.track.waiting.Push(turn)
-		place.turn = turn
+		e.turn = make(chan struct{})
+		place.track.waiting.Push(e)
+		place.turn = e.turn
+	} else {
+		place.track.busy, place.track.current = true, e
 	}
-	place.track.busy = true
 	return place
 }
 
@@ -88,7 +99,8 @@ func (g *Group) leave(t *track) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if t.busy = t.waiting.Len() > 0; t.busy {
-		close(t.waiting.Pop())
+		t.current = t.waiting.Pop()
+		close(t.current.turn)
 	}
 	g.dropBoardIfDone()
 }

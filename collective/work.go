@@ -40,7 +40,7 @@ func (g *Group) start(t task) *Work {
 		close(w.done)
 		return w
 	}
-	place := g.enter()
+	place := g.enter(t.call)
 	g.tasks.Go(func() {
 		defer close(w.done)
 		// Only a custom operation can panic, and its caller is not here to recover.

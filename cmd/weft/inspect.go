@@ -30,8 +30,9 @@ func newInspectCommand() *cobra.Command {
 		Use:   "inspect [PID | FILE...]",
 		Short: "Show what running processes are waiting for",
 		Long: `Show a running process's devices, domains, rails, peers and connections, with the
-oldest request of each and what it waits for. Without a PID, it takes the only
-process that runs weft. You see your own processes; root sees all.
+oldest request of each and what it waits for, and the Join or collective that a Go
+program is in. Without a PID, it takes the only process that runs weft. You see
+your own processes; root sees all.
 
 With --all it sums up every rank on this host, and given files of its --json
 output from several hosts ("-" is standard input), the whole job. It then says
@@ -40,7 +41,7 @@ which rank the others are waiting for.
 The exit status is 1 if no process was found or one did not answer.`,
 		Example: `  weft inspect 41872
   weft inspect --all
-  srun --jobid 1234 --overlap --ntasks-per-node 1 -o %N.json weft inspect --all --json
+  srun --jobid 1234 --overlap -N 16 --ntasks-per-node 1 -o %N.json weft inspect --all --json
   weft inspect *.json`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args) },
 	}

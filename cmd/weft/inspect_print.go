@@ -62,6 +62,16 @@ func summarize(p inspect.Process) []string {
 			}
 		}
 	}
+	// A collective explains the requests that it has posted, so it is shown in their place.
+	longest = -1
+	for _, g := range p.Groups {
+		if g.Oldest != nil && g.Oldest.Seconds > longest {
+			longest, state = g.Oldest.Seconds, describeCall(g)
+		}
+	}
+	if len(p.Joins) > 0 {
+		state = describeJoin(p.Joins[0])
+	}
 	if stuck {
 		state = "a domain is stuck"
 	} else if p.Error != "" {
@@ -71,6 +81,9 @@ func summarize(p inspect.Process) []string {
 }
 
 func explain(h hang.Holdup) string {
+	if h.Summary != "" {
+		return fmt.Sprintf("Holdup: %s, with %s waiting for %.1f s.", h.Summary, counted(h.Waiting, "rank"), h.Seconds)
+	}
 	var names []string
 	for _, p := range h.Processes[:min(len(h.Processes), mostNamed)] {
 		names = append(names, p.String())
@@ -104,6 +117,15 @@ func describeWait(w *stats.Wait) string {
 	return fmt.Sprintf("%s of %s with tag %d, for %.1f s: %s", w.Request, formatSize(w.Bytes), w.Tag, w.Seconds, w.Reason)
 }
 
+func describeJoin(j stats.Join) string {
+	return fmt.Sprintf("Join as rank %d of %d at %s, for %.1f s: %s", j.Rank, j.Size, j.Rendezvous, j.Seconds, j.Reason)
+}
+
+// describeCall needs a group that has a call under way.
+func describeCall(g stats.Group) string {
+	return fmt.Sprintf("%s on group %.6s, for %.1f s", strings.TrimSpace(g.Oldest.Name+" "+g.Oldest.Arguments), g.ID, g.Oldest.Seconds)
+}
+
 type tree struct {
 	text     string
 	branches []*tree
@@ -130,6 +152,18 @@ func (f inspectFlags) processTree(p inspect.Process) *tree {
 	root := &tree{text: p.String()}
 	if p.Error != "" {
 		root.addf("%s", p.Error)
+	}
+	for _, j := range p.Joins {
+		root.addf("%s", describeJoin(j))
+	}
+	for _, g := range p.Groups {
+		group := root.addf("group %.6s: rank %d of %d, %s so far", g.ID, g.Rank, g.Size, counted(int(g.Calls), "collective"))
+		if g.Oldest != nil {
+			group.addf("%s", describeCall(g))
+		}
+		if g.Error != "" {
+			group.addf("FAILED: %s", g.Error)
+		}
 	}
 	for _, r := range p.Runtimes {
 		runtime := root.addf("runtime: libfabric %s, provider %s, protocol %s", r.Libfabric, r.Provider, r.Protocol)

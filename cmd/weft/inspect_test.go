@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/cmd/weft/internal/hang"
 	"github.com/weft/weft/collective"
+	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/tests/jobtest"
 )
 
@@ -35,14 +37,39 @@ func playRank(role string) {
 		stickADomain(ctx)
 		return
 	}
+	rt := must(weft.Open(ctx))
+	fmt.Println("open")
+	group := must(collective.Join(ctx, rt))
+	if role != "ring" {
+		goAstray(ctx, group, role)
+		<-ctx.Done()
+		return
+	}
 	// In a ring, every rank waits for the one before, but rank 1 is elsewhere.
-	group := must(collective.Join(ctx, must(weft.Open(ctx))))
 	next, previous, token := (group.Rank()+1)%group.Size(), (group.Rank()+group.Size()-1)%group.Size(), []int32{0}
 	must(0, collective.Exchange(ctx, group, next, []int32{1}, previous, token))
 	if fmt.Println("ready"); group.Rank() != 1 {
 		_ = collective.Recv(ctx, group, previous, token)
 	}
 	<-ctx.Done()
+}
+
+// goAstray has rank 2 miss the call that the others make.
+func goAstray(ctx context.Context, group *collective.Group, role string) {
+	other, data := must(group.Split(ctx, 0, -group.Rank())), make([]float32, 4)
+	fmt.Println("ready")
+	switch stray := group.Rank() == 2; {
+	case role == "deadlock" && stray:
+		_ = other.Barrier(ctx)
+	case role == "deadlock":
+		// The oldest call is the one to name, though later ones have tracks and one waits for its track.
+		collective.StartAllReduce(group, data, data, collective.Sum)
+		for range 4 {
+			group.StartBarrier()
+		}
+	case role == "shrink" && !stray:
+		_, _ = group.Shrink(ctx)
+	}
 }
 
 // trap is a log whose next line, once it is set, holds up whoever writes it.
@@ -114,6 +141,51 @@ func TestInspectFindsTheHoldup(t *testing.T) {
 	}
 }
 
+func TestInspectSeesAJobStuckInJoin(t *testing.T) {
+	env, address := []string{"WEFT_INSPECT_DIR=" + t.TempDir()}, jobtest.Address(t)
+	start := func(rank int) *jobtest.Process {
+		place := launcher.Place{Rank: rank, Size: 4, Job: t.Name(), Rendezvous: address}
+		p := jobtest.Start(t, slices.Concat(place.Environment(), env, []string{roleVariable + "=idle"}))
+		p.Await("open")
+		return p
+	}
+	first := start(1)
+	eventually(t, env, "inspect --older-than 0", "Holdup: rank 0 has not joined, or cannot be reached (dial tcp "+address)
+	start(0)
+	eventually(t, env, "inspect --all --older-than 0", "Holdup: rank 2, rank 3 have not joined, with 2 ranks waiting")
+	start(2)
+	eventually(t, env, "inspect --all --older-than 0", "Holdup: rank 3 has not joined, with 3 ranks waiting")
+	command(t, env, fmt.Sprint("inspect --older-than 1h ", first.Process.Pid), 0, "Join as rank 1 of 4 at "+address, "No wait")
+
+	start(3).Await("ready")
+	first.Await("ready")
+	if output := command(t, env, "inspect --all --verbose", 0, "rank 3 of 4, 1 collective so far"); strings.Contains(output, "Join") {
+		t.Errorf("a Join that has ended is still shown:\n%s", output)
+	}
+	start(3)
+	eventually(t, env, "inspect --all --older-than 0", "Holdup: no Grow of the running job has admitted")
+}
+
+func TestInspectNamesRanksInDifferentCollectives(t *testing.T) {
+	for role, texts := range map[string][]string{
+		"deadlock": {"Holdup: rank 2 is in Barrier on another group while the rest are in AllReduce, with 3 ranks waiting",
+			"Holdup: ranks 0-1, 3 are in AllReduce on another group while rank 2 is in Barrier", "AllReduce of 4 float32 with Sum on group "},
+		"shrink": {"Holdup: rank 2 is in no collective while the rest are in Shrink"},
+	} {
+		t.Run(role, func(t *testing.T) {
+			dir := t.TempDir()
+			env := []string{"WEFT_INSPECT_DIR=" + dir}
+			for _, rank := range jobtest.StartJob(t, 4, append(env, roleVariable+"="+role)) {
+				rank.Await("ready")
+			}
+			eventually(t, env, "inspect --all --older-than 0", texts[0])
+			saved := filepath.Join(dir, "report.json")
+			must(0, os.WriteFile(saved, []byte(command(t, env, "inspect --all --json", 0)), 0o600))
+			t.Log(command(t, nil, "inspect --older-than 0 "+saved, 0, texts...))
+		})
+	}
+}
+
 func TestInspectAnswersWhenADomainIsStuck(t *testing.T) {
 	env := []string{"WEFT_INSPECT_DIR=" + t.TempDir()}
 	jobtest.Start(t, append(env, roleVariable+"=stuck")).Await("ready")
@@ -140,6 +212,8 @@ func TestInspectKeepsReportsText(t *testing.T) {
 	const hostile = `\u001b]0;x\u0007\n%s\t`
 	file := filepath.Join(t.TempDir(), "report.json")
 	must(0, os.WriteFile(file, []byte(strings.ReplaceAll(`{"processes": [{"instance": "a", "host": "X", "error": "X"},
+		{"instance": "c", "joins": [{"rendezvous": "X", "reason": "X", "seconds": 5}], "groups": [{"id": "X", "error": "X"}]},
+		{"instance": "d", "groups": [{"id": "X", "oldest": {"name": "X", "arguments": "X", "seconds": 5}}]},
 		{"instance": "b", "host": "X", "runtimes": [{"provider": "X", "devices": [{"name": "X", "domains": [{"rails": [{"nic": "X"}],
 		"peers": [{"host": "X"}], "connections": [{"error": "X", "oldest": {"reason": "X", "seconds": 5}}], "events": [{"text": "X"}]}]}]}]}]}`,
 		"X", hostile)), 0o600))

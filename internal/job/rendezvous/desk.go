@@ -29,7 +29,8 @@ type Desk struct {
 	open    context.Context
 	stop    context.CancelFunc
 	keeping sync.WaitGroup
-	running atomic.Bool // the job has met
+	running atomic.Bool          // the job has met
+	staying atomic.Pointer[stay] // the latest call of Meet
 
 	mu     sync.Mutex
 	keeper bool     // a goroutine holds the door, or stands by to

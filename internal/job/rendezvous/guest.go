@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/weft/weft/internal/base/record"
@@ -53,6 +53,7 @@ func (d *Desk) Meet(ctx context.Context) (Table, net.Listener, error) {
 	defer leave()
 	s := &stay{leave: leave}
 	s.search = d.newSearch(func(l *line) { s.waitAt(waiting, l) })
+	d.staying.Store(s)
 	if d.place.Rank == 0 {
 		addresses := d.addressesOfRankZero(ctx)
 		d.startKeeper(func() {
@@ -94,7 +95,33 @@ func (s *stay) excuse(ctx context.Context) error {
 		return fmt.Errorf("%s never came%s: %w", p.Missing, p.Stranger, record.Ended(ctx))
 	}
 	return fmt.Errorf("rank 0 never came (%w; if it is on another host, set %s): %w",
-		shortage.Explain(cmp.Or(s.failure, errors.New("nothing answered"))), launcher.RendezvousVariable, record.Ended(ctx))
+		s.lastFailure(), launcher.RendezvousVariable, record.Ended(ctx))
+}
+
+// Awaited says what keeps [Desk.Meet] waiting. Any goroutine may call it.
+func (d *Desk) Awaited() string {
+	s := d.staying.Load()
+	if s == nil {
+		return "the rendezvous has not been called yet"
+	}
+	s.mu.Lock()
+	p, late := s.latest, s.late
+	s.mu.Unlock()
+	missing := cmp.Or(string(p.Missing), "rank 0")
+	if strings.Contains(missing, ",") || missing == absentMembers {
+		missing += " have not joined"
+	} else {
+		missing += " has not joined"
+	}
+	switch {
+	case late:
+		return "no Grow of the running job has admitted a newcomer, and for a new meeting " + missing
+	case p.Missing != "":
+		return missing + string(p.Stranger)
+	}
+	s.search.mu.Lock()
+	defer s.search.mu.Unlock()
+	return fmt.Sprintf("%s, or cannot be reached (%v)", missing, s.lastFailure())
 }
 
 // waitAt has a listener for each door, and closes it unless that door lets the

@@ -67,6 +67,10 @@ func (m *meeting) table() (Table, []*caller) {
 	return table, met
 }
 
+// absentMembers is who is missing when no rank is: rank 0 holds its meeting at
+// another door, or all are newcomers.
+const absentMembers = "its members"
+
 // missing names the first few ranks that have yet to come.
 func (m *meeting) missing() record.Text {
 	const named = 16
@@ -76,8 +80,7 @@ func (m *meeting) missing() record.Text {
 			ranks = append(ranks, "rank "+strconv.Itoa(rank))
 		}
 	}
-	// With none missing, rank 0 holds its meeting at another door, or all are newcomers.
-	text := cmp.Or(strings.Join(ranks, ", "), "its members")
+	text := cmp.Or(strings.Join(ranks, ", "), absentMembers)
 	if more := m.size - len(m.guests) - len(ranks); more > 0 {
 		text += fmt.Sprintf(" and %d more", more)
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/base/record"
+	"github.com/weft/weft/internal/base/shortage"
 )
 
 const (
@@ -127,6 +128,11 @@ func (s *search) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// lastFailure says why the likeliest address does not answer. It needs s.mu while the search runs.
+func (s *search) lastFailure() error {
+	return shortage.Explain(cmp.Or(s.failure, errors.New("nothing answered")))
 }
 
 // update changes the search's state, and has it call again at once if it should.

@@ -36,6 +36,7 @@ type Process struct {
 	Rank     *int            `json:"rank,omitempty"`
 	Error    string          `json:"error,omitempty"` // why a runtime gave no answer
 	Runtimes []stats.Runtime `json:"runtimes"`
+	stats.Collectives
 }
 
 func (p Process) String() string {
@@ -69,7 +70,7 @@ type call struct {
 	socketName
 	conn    *net.UnixConn
 	visible int // the process's number here; 0 if it has none
-	answer  stats.Runtime
+	answer  reply
 	err     error
 }
 
@@ -174,7 +175,7 @@ func withPID(calls []*call, pid int) []*call {
 func (c *call) ask(ctx context.Context) {
 	defer record.Bind(ctx, c.conn)()
 	if c.err = record.Write(c.conn, question{}); c.err == nil {
-		c.answer, c.err = record.Read[stats.Runtime](c.conn, largestAnswer)
+		c.answer, c.err = record.Read[reply](c.conn, largestAnswer)
 	}
 	if errors.Is(c.err, os.ErrDeadlineExceeded) {
 		c.err = fmt.Errorf("no answer within %v: it may be stopped, frozen or in a debugger", answerPatience)
@@ -201,7 +202,7 @@ func byProcess(calls []*call) []Process {
 		if c.err != nil {
 			p.Error = c.err.Error()
 		} else {
-			p.Host, p.Runtimes = c.answer.Host, append(p.Runtimes, c.answer)
+			p.Host, p.Runtimes, p.Collectives = c.answer.Host, append(p.Runtimes, c.answer.Runtime), c.answer.Collectives
 		}
 	}
 	return processes

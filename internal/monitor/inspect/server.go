@@ -28,6 +28,12 @@ var (
 // question is what a client sends before the runtime is disturbed.
 type question struct{}
 
+// reply is the answer to it. Earlier releases send and read the runtime's fields alone.
+type reply struct {
+	stats.Runtime
+	stats.Collectives
+}
+
 // Serve answers `weft inspect` with snapshots, from a folder below parent, until
 // stop is called. A negative rank is none. When stop returns, nothing is left.
 func Serve(parent string, rank int, snapshot func() stats.Runtime) (stop func(), err error) {
@@ -79,6 +85,6 @@ func answer(open context.Context, client net.Conn, snapshot func() stats.Runtime
 	_ = client.SetDeadline(time.Now().Add(clientPatience))
 	defer record.Bind(open, client)()
 	if _, err := record.Read[question](client, record.Small); err == nil {
-		_ = record.Write(client, snapshot()) // the client will say what it missed
+		_ = record.Write(client, reply{snapshot(), describeCollectives()}) // the client will say what it missed
 	}
 }

@@ -18,15 +18,18 @@ const (
 	CauseUnreported = "unreported" // no report covers it
 	CauseCycle      = "cycle"      // they wait for each other
 	CauseLink       = "link"       // they wait for each other, and one does not hear another
+	CauseJoin       = "join"       // some ranks wait in Join for others
+	CauseCollective = "collective" // they are not in the collective that the rest of their group is in
 )
 
 // A Holdup is a process that others wait for and that waits for nobody, or
-// several that wait only for each other.
+// several that wait only for each other, or ranks that a Join or a collective lacks.
 type Holdup struct {
 	Cause     string    `json:"cause"`
-	Processes []Suspect `json:"processes"`
-	Waiting   int       `json:"waiting"` // other processes that wait for these, directly or not
-	Seconds   float64   `json:"seconds"` // of the longest wait for one of these
+	Processes []Suspect `json:"processes"`         // none for a Join, since ranks are not known before they come
+	Waiting   int       `json:"waiting"`           // other processes that wait for these, directly or not
+	Seconds   float64   `json:"seconds"`           // of the longest wait for one of these
+	Summary   string    `json:"summary,omitempty"` // of a Join or a collective: who is where
 }
 
 // Suspect names a process of a holdup.
@@ -40,6 +43,8 @@ type Suspect struct {
 func (s Suspect) String() string {
 	return inspect.Process{Host: s.Host, PID: s.PID, Rank: s.Rank}.String()
 }
+
+func suspect(p inspect.Process) Suspect { return Suspect{p.Instance, p.Host, p.PID, p.Rank} }
 
 // unheardAfter is a silence, in seconds, that heartbeats would have broken on a sound link.
 const unheardAfter = 3
@@ -58,17 +63,25 @@ type waiter struct {
 }
 
 // FindHoldups follows the waits that have lasted at least some time to their
-// ends. The holdup with the most processes behind it comes first.
+// ends. Those of joins and collectives come first, as they are in the program's own terms.
 func FindHoldups(processes []inspect.Process, atLeast time.Duration) []Holdup {
 	holdups := []Holdup{}
+	for _, find := range []func([]inspect.Process, time.Duration) []Holdup{inJoins, inCollectives, inRequests} {
+		found := find(processes, atLeast)
+		slices.SortStableFunc(found, func(a, b Holdup) int {
+			return cmp.Or(cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.Seconds, a.Seconds))
+		})
+		holdups = append(holdups, found...)
+	}
+	return holdups
+}
+
+func inRequests(processes []inspect.Process, atLeast time.Duration) (holdups []Holdup) {
 	for _, group := range components(buildGraph(processes, atLeast)) {
 		if holdup, ok := judge(group); ok {
 			holdups = append(holdups, holdup)
 		}
 	}
-	slices.SortStableFunc(holdups, func(a, b Holdup) int {
-		return cmp.Or(cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.Seconds, a.Seconds))
-	})
 	return holdups
 }
 
@@ -83,7 +96,7 @@ func nameOf(host string, pid int) string { return fmt.Sprint(pid, " ", host) }
 func buildGraph(processes []inspect.Process, atLeast time.Duration) []*waiter {
 	g := graph{byDomain: make(map[string]*waiter), byName: make(map[string]*waiter)}
 	for _, p := range processes {
-		w := &waiter{Suspect: Suspect{p.Instance, p.Host, p.PID, p.Rank}, cause: CauseIdle}
+		w := &waiter{Suspect: suspect(p), cause: CauseIdle}
 		g.waiters = append(g.waiters, w)
 		if p.Error != "" {
 			w.cause, g.byName[nameOf(p.Host, p.PID)] = CauseSilent, w
