@@ -75,11 +75,12 @@ type Hub struct {
 	lastConn     uint32
 	backlog      int // connect requests pending on all listeners
 
-	requests     int  // pending
-	awaitsFrames int  // of their buffers, those that a frame may move along
-	touchable    int  // records that a piece may touch
-	offers       int  // that wait for their sends
-	sendsAlone   bool // some send may need no offer before it can move
+	requests      int  // pending
+	awaitsFrames  int  // of their buffers, those that a frame may move along
+	touchable     int  // records that a piece may touch
+	offers        int  // that wait for their sends
+	ticketHolders int  // connections on which a put may come at any time
+	sendsAlone    bool // some send may need no offer before it can move
 
 	creditLeft       int
 	allowance        uint32 // see landing.go; it was worked out for allowanceShared peers

@@ -74,6 +74,10 @@ func (c *Conn) checkWhole(m *message) {
 	}
 	if m.role == messageRole {
 		c.steady = m.pieces == 1
+	} else if m.role == getRole && m.length != m.size {
+		c.match(m)
+		c.Abort(wire.Violation, "answered a get with too few bytes")
+		return
 	}
 	c.pass(m)
 }
@@ -108,7 +112,7 @@ func (s *session) onSize(r *wire.Reader) bool {
 
 // Some NICs lose completions when peers write faster than the queue is polled. So
 // a sender may be only its allowance of pieces ahead of those that the receiver has
-// seen. The peers that are active share an eighth of the queue, which leaves room
+// seen. The peers that are active, or may put, share an eighth of the queue, which leaves room
 // for those that were promised more while there were fewer.
 const (
 	largestAllowance = 256
@@ -119,7 +123,7 @@ const (
 // promise returns how many pieces the peer may have written since the latest round.
 func (s *session) promise() uint32 {
 	h := s.hub
-	if peers := len(h.node.Active()); peers != h.allowanceShared {
+	if peers := len(h.node.Active()) + h.ticketHolders; peers != h.allowanceShared {
 		h.allowance, h.allowanceShared = noLimit, peers
 		if room := h.traits.LandingRoom; room > 0 && !h.traits.Tagged {
 			h.allowance = uint32(min(max(room/8/max(peers, 1), leastAllowance), largestAllowance))

@@ -100,7 +100,7 @@ func (h *Hub) announceChange(p *port) {
 // activateWindows counts the peers among the active ones that may put at any time,
 // although nothing waits on them.
 func (h *Hub) activateWindows() {
-	if len(h.windows) == 0 {
+	if h.ticketHolders == 0 {
 		return
 	}
 	for _, p := range h.node.Peers() {

@@ -29,16 +29,20 @@ type ticketQueue = queue.Deque[ticket]
 // incoming is the target's side of a connection's puts.
 type incoming struct {
 	puts      queue.Deque[*message] // by their numbers, until all before them have arrived too
-	batch     int                   // how many there are after an offer
+	batch     int                   // how many there are after an offer; 0 once there are none left
 	offeredAt time.Duration
+	targets   int  // open windows that the peer has attached, and may put to
 	broken    bool // the connection ended before a put had arrived, so no later signal may show
 }
 
 // offerTickets tops the peer's tickets up once half are used.
 func (c *Conn) offerTickets() {
 	h, s, in := c.hub, c.session, &c.oneSided().incoming
-	if in.batch > 0 && in.puts.Len() > in.batch/2 || c.err != nil {
+	if in.puts.Len() > in.batch/2 || in.targets == 0 || c.err != nil {
 		return
+	}
+	if in.batch == 0 {
+		h.ticketHolders++
 	}
 	if now := h.node.Now(); in.batch > 0 && now-in.offeredAt < quickUse {
 		in.batch, in.offeredAt = min(2*in.batch, mostTickets), now
@@ -87,6 +91,14 @@ func (s *session) onTickets(r *wire.Reader) bool {
 	}
 	c.startQueued()
 	return true
+}
+
+// returnTickets lets the target free its records, once no window is left to put to.
+func (c *Conn) returnTickets() {
+	for c.sided.tickets.Len() > 0 {
+		unused := c.sided.tickets.Pop()
+		c.sendEnd(&message{life: life{ticket: unused.ticket, number: unused.number}})
+	}
 }
 
 // mayPut holds new puts back behind a stopped one, whose last bytes could otherwise land on top of theirs.
@@ -166,7 +178,10 @@ func (c *Conn) arrivedWhole(m *message) {
 		c.hub.await(oldest, false)
 		c.hub.free(oldest)
 	}
-	c.offerTickets()
+	if c.offerTickets(); in.puts.Len() == 0 {
+		in.batch = 0
+		c.hub.ticketHolders--
+	}
 }
 
 // receivesInto tells whether, under sendrecv, a receive for part of a window is posted or about to be.

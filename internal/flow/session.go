@@ -133,7 +133,12 @@ func (s *session) markTouchable(m *message) {
 	m.conn.touchable++
 	s.touchable++
 	h.touchable++
-	if s.round.changes != h.changes || s.round.down != s.peer.Down() {
+	s.catchUp()
+}
+
+// catchUp starts a round if the rails or the ports have changed since the peer was last told.
+func (s *session) catchUp() {
+	if s.round.changes != s.hub.changes || s.round.down != s.peer.Down() {
 		s.pause()
 	}
 }

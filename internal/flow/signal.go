@@ -11,7 +11,8 @@ import (
 // A signal is a frame, so it arrives exactly once. It leaves with its put and may
 // overtake it, and even the sender's completions would not order two NICs. So it
 // takes effect only once the target has seen for itself that its own put, and every
-// earlier one on the connection, has arrived.
+// earlier one on the connection, has arrived. An earlier put that was cancelled, or
+// whose window was closed, has failed at its sender and is not waited for.
 
 const signalSize = 8
 
@@ -48,13 +49,13 @@ func (s *session) onSignal(r *wire.Reader) bool {
 	if r.Bad() || c == nil || c.err != nil {
 		return true
 	}
-	if c.sided == nil || c.sided.puts.Len() == 0 {
+	if c.sided == nil {
 		return false
 	}
 	if w := c.writableWindow(sig.window); w != nil && (w.rights()&MaySignal == 0 || sig.offset%signalSize != 0 || !w.contains(sig.offset, signalSize)) {
 		return false
 	}
-	if puts := &c.sided.puts; before(number, (*puts.At(0)).number) {
+	if puts := &c.sided.puts; puts.Len() == 0 || before(number, (*puts.At(0)).number) {
 		c.add(sig) // the put has overtaken its signal
 		return true
 	}

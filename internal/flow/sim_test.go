@@ -113,6 +113,7 @@ func (w *world) addRandomFlow() {
 func (w *world) addRandomSharing() {
 	s := w.share(w.living(), w.living(), 20+w.rand.IntN(60))
 	s.rate, s.cancels, s.revokes = pick(w, 0.03, 0.2, 0.9), pick(w, 0, 0.002, 0.05), pick(w, 0, 0.002, 0.02)
+	s.silent = w.chance(0.3)
 }
 
 // over tells whether a flow has delivered all, or has failed at both ends.

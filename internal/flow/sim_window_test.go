@@ -16,13 +16,14 @@ type sharing struct {
 	there, back *flow // have no messages: they are the pair of connections
 
 	current   *simWindow // takes the next transfers
-	signals   *simWindow // is never closed
+	signals   *simWindow // is never closed; nil if there are no signals
 	windows   []*simWindow
 	transfers []*transfer
 	pending   []*transfer
 	left      int // transfers to start
 
 	rate, cancels, revokes float64 // chances, in each step
+	silent                 bool    // it sends no signals, so at times no window is open
 	lastSignal             int
 	abandoned              []*transfer // cancelled puts
 }
@@ -97,7 +98,7 @@ func (s *sharing) advanceOwner() {
 	if !s.connected() || s.left == 0 {
 		return
 	}
-	if s.signals == nil {
+	if s.signals == nil && !s.silent {
 		s.signals = s.owner.expose(s.there.in, s.back.out, s.owner.room(0, 8), WindowOptions{Writable: true, Add: s.signalled})
 		s.windows = append(s.windows, s.signals)
 	}
@@ -178,7 +179,7 @@ func (s *sharing) advanceUser() {
 		t := pick(w, s.pending...)
 		t.cancelled = t.conn.Cancel(&t.Request)
 	}
-	for s.left > 0 && len(s.pending) < 24 && s.connected() && s.attached(s.signals) && s.attached(s.current) && w.chance(s.rate) {
+	for s.left > 0 && len(s.pending) < 24 && s.connected() && (s.silent || s.attached(s.signals)) && s.attached(s.current) && w.chance(s.rate) {
 		s.start()
 	}
 }
@@ -221,7 +222,7 @@ func (s *sharing) start() {
 		return
 	}
 	t.payload = noise[simWindowSize+w.rand.IntN(1000):][:local]
-	if copy(b.bytes, t.payload); w.chance(0.4) {
+	if copy(b.bytes, t.payload); w.chance(0.4) && !s.silent {
 		described.SignalWindow, described.SignalValue = s.signals.ID(), uint64(len(s.transfers)-1)
 	}
 	t.request = s.user.transfer(s.there.out, Put, b, described)

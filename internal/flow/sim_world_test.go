@@ -214,7 +214,7 @@ func (h *host) residue() string {
 	hub := h.hub
 	held := map[string]int{"peers": len(hub.node.Peers()), "links": h.links, "requests": hub.requests, "awaiting frames": hub.awaitsFrames,
 		"exposed": hub.touchable, "offers": hub.offers, "backlog": hub.backlog, "ports": len(hub.replacing), "regions": hub.regions.len(),
-		"windows": len(hub.windows)}
+		"windows": len(hub.windows), "ticket holders": hub.ticketHolders}
 	if h.traits.eagerMax >= 0 && !h.traits.device {
 		held["credit"] = creditPool - hub.creditLeft
 	}

@@ -144,7 +144,7 @@ func (s *session) onChunks(r *wire.Reader) bool {
 		case room == nil || m.role == messageRole || m.whole || !s.hub.mayCopy(region):
 			return false
 		default:
-			copy(room, chunk)
+			m.moved += uint64(copy(room, chunk))
 		}
 	}
 	return true
@@ -187,6 +187,9 @@ func (s *session) onEnd(r *wire.Reader) bool {
 		return true
 	}
 	if m.role == messageRole {
+		return false
+	}
+	if failure == 0 && m.stopped == nil && m.role == getRole && m.moved != m.size && m.conn.err == nil {
 		return false
 	}
 	if failure != 0 && m.stopped == nil {

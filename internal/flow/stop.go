@@ -54,6 +54,9 @@ func (f *stop) writable() bool {
 
 func (f *stop) blockedBy(rail int) bool {
 	m := f.message
+	if m == nil { // breaking an earlier rail has ended it
+		return false
+	}
 	s := m.conn.session
 	return f.writable() && !s.inboundSettled(rail) || s.hasPiece(rail, func(p *piece) bool { return p.message == m })
 }

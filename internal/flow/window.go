@@ -66,11 +66,12 @@ const (
 // oneSided is the part of a connection that only windows need.
 type oneSided struct {
 	// Of the end that dialled.
-	remotes map[uint64]*remote
-	queued  list // puts that wait for tickets, or for the stopped ones
-	stopped int  // puts that have ended early, and may have bytes on their way
-	tickets ticketQueue
-	spans   []Span // of the get whose frames are being read
+	remotes  map[uint64]*remote
+	writable int  // of those
+	queued   list // puts that wait for tickets, or for the stopped ones
+	stopped  int  // puts that have ended early, and may have bytes on their way
+	tickets  ticketQueue
+	spans    []Span // of the get whose frames are being read
 
 	// Of the end that accepted.
 	windows []*Window
@@ -157,9 +158,12 @@ func (s *session) onAttach(r *wire.Reader) bool {
 		c.sendRevoke(id)
 		return true
 	}
-	if w.attached = true; w.options.Writable {
+	if !w.attached && w.options.Writable {
+		c.sided.targets++
 		c.offerTickets()
+		s.catchUp()
 	}
+	w.attached = true
 	w.describe()
 	return true
 }
@@ -196,9 +200,11 @@ func (s *session) onWindow(r *wire.Reader) bool {
 		if !asked && len(c.sided.remotes) >= MaxConns {
 			return false
 		}
-		c.sided.remotes[id] = far
+		far.id, far.size, far.rights, c.sided.remotes[id] = id, size, rights, far
+		if rights&MayWrite != 0 {
+			c.sided.writable++
+		}
 	}
-	far.id, far.size, far.rights = id, size, rights
 	setTargets(&far.targets, targets)
 	return true
 }
@@ -239,9 +245,14 @@ func (s *session) onRevoke(r *wire.Reader) bool {
 	delete(c.sided.remotes, id)
 	for _, puts := range [...]*list{&c.sided.queued, &s.sends} {
 		for m := range puts.all() {
-			if m.role == putRole && m.remote == far {
+			if m.role == putRole && (m.remote == far || m.place == queued && m.request.Transfer.SignalWindow == id) {
 				c.stop(m, s.revoked(id))
 			}
+		}
+	}
+	if far.rights&MayWrite != 0 {
+		if c.sided.writable--; c.sided.writable == 0 {
+			c.returnTickets()
 		}
 	}
 	return true
@@ -263,6 +274,9 @@ func (w *Window) Close() <-chan struct{} {
 	c, s := w.in, w.in.session
 	w.closing, w.closedAt = true, s.hub.node.Now()
 	w.settling = w.attached && w.options.Writable && !s.hub.traits.Tagged && c.state != ended
+	if w.attached && w.options.Writable {
+		c.sided.targets--
+	}
 	if w.attached && c.err == nil {
 		if c.sendRevoke(w.id); w.settling {
 			s.pause()

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/weft/weft/internal/wire"
 )
@@ -138,4 +139,79 @@ func TestIdleWindowCostsNothingAndFollowsAReplacedPort(t *testing.T) {
 	if o.w.until(simTick, "the put", func() bool { return put.done }); put.err != nil || o.a.hub.Counters.Replacements > 0 {
 		t.Errorf("got %v, after %d replacements", put.err, o.a.hub.Counters.Replacements)
 	}
+}
+
+func TestCancelledGetOfAPeerThatThenFreezes(t *testing.T) {
+	o := openWindow(t, sendRecv, WindowOptions{}, 100, 100)
+	get := o.a.transfer(o.back.in, Get, o.a.room(0, 20_000), Transfer{Window: o.ID(), Span: Span{Length: 20_000}})
+	o.a.hub.SendDue()
+	o.a.frozen = true
+	o.w.run(5 * simStep) // the owner has asked for a receive
+	o.back.in.Cancel(&get.Request)
+	o.a.hub.SendDue()
+	if o.w.run(3 * time.Second); o.replies != 0 || o.b.hub.records != 0 {
+		t.Errorf("the owner keeps %d replies in %d records", o.replies, o.b.hub.records)
+	}
+}
+
+func TestIdlePeersThatAllPutAtOnceFitTheQueue(t *testing.T) {
+	w := newWorld(t, 1)
+	b := w.addHost(rdma)
+	var all []opened
+	for range 20 {
+		a := w.addHost(rdma)
+		o := opened{w: w, a: a, b: b, there: w.open(a, b), back: w.open(b, a)}
+		o.simWindow = b.expose(o.there.in, o.back.out, b.room(0, 1<<16), WindowOptions{Writable: true})
+		o.wait(a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
+		w.run(500 * time.Millisecond)
+		all = append(all, o)
+	}
+	spans := make([]Span, 300)
+	for i := range spans {
+		spans[i] = Span{Local: uint64(i * 100), Remote: uint64(i * 128), Length: 100}
+	}
+	b.frozen = true // the transport fails the test if its queue overruns meanwhile
+	var puts []*request
+	for _, o := range all {
+		scattered := Transfer{Window: o.ID(), Spans: unsafe.SliceData(spans), SpanCount: uint32(len(spans))}
+		puts = append(puts, o.a.transfer(o.there.out, Put, &buffer{bytes: noise[:30_000]}, scattered))
+	}
+	w.run(50 * time.Millisecond)
+	b.frozen = false
+	for i, o := range all {
+		if err := o.wait(puts[i]); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestTicketsGoWithTheLastWindow(t *testing.T) {
+	o := openWindow(t, rdma, WindowOptions{Writable: true})
+	for range 2000 {
+		o.put(Transfer{Window: o.ID(), Span: Span{Length: 100}})
+	}
+	o.w.run(10 * simStep)
+	o.Close()
+	if o.w.run(time.Second); o.a.hub.records+o.b.hub.records+o.b.hub.touchable+o.b.hub.ticketHolders > 0 {
+		t.Errorf("%d and %d records are left", o.a.hub.records, o.b.hub.records)
+	}
+
+	// Nor is the peer told of a new port, until it has a window again.
+	o.b.hub.PortFailed(0)
+	o.w.run(time.Second)
+	o.simWindow = o.b.expose(o.there.in, o.back.out, o.b.room(0, 1<<20), WindowOptions{Writable: true})
+	o.wait(o.a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
+	if err := o.wait(o.put(Transfer{Window: o.ID(), Span: Span{Length: 10_000}})); err != nil || o.a.hub.Counters.Replacements > 0 {
+		t.Errorf("got %v, after %d replacements", err, o.a.hub.Counters.Replacements)
+	}
+}
+
+func TestGetThatIsAnsweredWithTooLittleFails(t *testing.T) {
+	o := openWindow(t, rdma, WindowOptions{})
+	o.there.mayFail, o.back.mayFail, o.b.frozen = true, true, true
+	get := o.a.transfer(o.back.in, Get, o.a.room(0, 20_000), Transfer{Window: o.ID(), Span: Span{Length: 20_000}})
+	asked := o.back.in.matched.first
+	o.back.out.sendEnd(&message{life: life{ticket: asked.ticket, number: asked.number}})
+	o.b.hub.SendDue()
+	wantFailure(t, o.wait(get), wire.Violation)
 }
