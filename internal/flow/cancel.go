@@ -37,8 +37,8 @@ func (s *session) onWithdraw(r *wire.Reader) bool {
 			return true
 		}
 	}
-	// A buffer has claimed the message meanwhile. The sender ignores its offer, so
-	// it goes back to the head of the line.
+	// A buffer has been matched with the message meanwhile. The sender will ignore its offer,
+	// so the buffer goes back to the front of its tag's queue.
 	for m := c.matched.first; m != nil && c.announces; m = m.newer {
 		if m.id == id && m.role == messageRole && m.pieces == 0 && !m.whole {
 			c.unlist(m)

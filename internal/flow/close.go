@@ -7,19 +7,16 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A connection that fails gives its memory back only when no piece can touch it.
-// That is the fence. With a live peer it disturbs no other connection: the sender
-// stops, reports how many pieces it wrote for each buffer, and waits for its own to
-// end; the receiver waits until that many have landed. Only if that takes too long
-// are the ports replaced, which ends the pieces by force.
+// A connection ends in the same way whether it is closed, aborted or loses its peer:
+//
+//   1. abort sends a close frame. A sender first reports how many pieces it wrote for each
+//     buffer.
+//   2. fail takes the connection out of use, at each end, and starts a fence (fence.go).
+//   3. drained tells when the fence is over: the sender's own pieces have ended, and as many
+//     have landed at the receiver as were reported.
+//   4. end gives the memory back and ends the requests.
 
-const (
-	// fencePatience is how long a fence waits for a peer that does not answer, and
-	// longFencePatience for one that does.
-	fencePatience     = 250 * time.Millisecond
-	longFencePatience = time.Second
-	longestReason     = 200
-)
+const longestReason = 200 // bytes in a close frame
 
 // Abort fails the connection at both ends, and drops what has arrived early.
 // Its requests end once nothing can touch their memory.
@@ -30,7 +27,7 @@ func (c *Conn) Abort(kind wire.Kind, cause string) {
 	}
 }
 
-// abortOver aborts the connection because something that this end tried has failed.
+// abortOver aborts the connection because a local operation, which attempt names, has failed.
 func (c *Conn) abortOver(attempt string, err error) {
 	c.abort(&wire.Error{Kind: wire.Fabric, Peer: c.session.peer.Name(), Cause: attempt, Err: err})
 }
@@ -65,7 +62,7 @@ func (c *Conn) sendClose(failure wire.Kind, cause string) {
 	s.peer.Commit(wire.AppendText(append(c.frame(kind, 2+len(cause)), byte(failure)), cause), wire.Urgent)
 }
 
-// readClose reads the rest of a close frame as this end's error.
+// readClose reads the rest of a close frame, and returns the error with which this end fails.
 func (s *session) readClose(r *wire.Reader) *wire.Error {
 	switch kind, cause := wire.Kind(r.Uint8()), r.Text(); kind {
 	case wire.Refused, wire.Truncated, wire.Incompatible, wire.PeerLost:
@@ -95,7 +92,7 @@ func (s *session) onReceiverClose(r *wire.Reader) bool {
 	return true
 }
 
-// fail takes the connection out of use.
+// fail takes the connection out of use, and starts the fence that will end its requests.
 func (c *Conn) fail(err *wire.Error) {
 	h, s := c.hub, c.session
 	switch c.state {
@@ -106,7 +103,7 @@ func (c *Conn) fail(err *wire.Error) {
 		h.listeners[c.listener].withdraw(c)
 	}
 	c.err, c.state, c.failedAt = err, draining, h.node.Now()
-	s.peer.Activate() // so that it comes to rest, and is forgotten in time
+	s.peer.Activate() // only a tick can find that the peer is idle now, and forget it later
 	c.changed()       // the cause is known before any request fails
 	if h.traits.Tagged {
 		s.emptyUnposted(c)
@@ -121,32 +118,10 @@ func (c *Conn) fail(err *wire.Error) {
 	}
 	for early := c.heard.first; early != nil; early = early.newer {
 		if early.payload != nil {
-			s.refund(early.length) // it can still be received, but no longer at the peer's expense
+			s.refund(early.length) // the message can still be received, but no longer uses the peer's credit
 		}
 	}
 	s.fence(c)
-}
-
-// fenced is something whose memory goes back once no piece can touch it: a failed
-// connection, a closed window or a stopped transfer.
-type fenced interface {
-	since() time.Duration
-	drained() bool
-	// blockedBy tells whether replacing a rail's port would bring that nearer.
-	blockedBy(rail int) bool
-	end()
-}
-
-// fence ends something now, or as soon as it has drained.
-func (s *session) fence(f fenced) {
-	if f.drained() {
-		f.end()
-		return
-	}
-	s.hub.Counters.Fences++
-	s.draining = append(s.draining, f)
-	s.peer.Activate()
-	s.peer.Wake()
 }
 
 func (c *Conn) since() time.Duration { return c.failedAt }
@@ -179,7 +154,8 @@ func (c *Conn) drained() bool {
 	}
 }
 
-// writable tells whether the peer can write to the connection's memory unbidden.
+// writable tells whether the peer can write to the connection's memory with no action at this
+// end.
 func (c *Conn) writable() bool { return !c.outbound && c.touchable > 0 && !c.hub.traits.Tagged }
 
 func (c *Conn) allLanded() bool {
@@ -191,8 +167,9 @@ func (c *Conn) allLanded() bool {
 	return true
 }
 
-// end ends what is left of the requests. A message that either end had finished
-// counts for both. Those that came ahead stay, for later receives.
+// end ends the requests of a connection that has drained. A message that either end had
+// finished succeeds at both. Messages that came ahead of their receives stay, and can still be
+// received.
 func (c *Conn) end() {
 	for c.matched.first != nil {
 		switch m := c.matched.first; {
@@ -222,49 +199,4 @@ func (c *Conn) end() {
 		}
 	}
 	c.changed()
-}
-
-func (s *session) endDrained() {
-	for i := 0; i < len(s.draining); { // one that ends may add others
-		if f := s.draining[i]; f.drained() {
-			s.draining = slices.Delete(s.draining, i, i+1)
-			f.end()
-		} else {
-			i++
-		}
-	}
-}
-
-// watchDraining replaces the ports that keep a fence waiting.
-func (s *session) watchDraining() {
-	patience := fencePatience
-	if s.peer.Answering() {
-		patience = longFencePatience
-	} else if s.peer.Gone() && !s.round.orderlyEnd {
-		patience = 0
-	}
-	for _, f := range s.draining {
-		if s.hub.node.Now()-f.since() < patience || f.drained() {
-			continue
-		}
-		for rail := range s.lanes {
-			if f.blockedBy(rail) {
-				s.breakRail(rail)
-			}
-		}
-	}
-	if len(s.draining) > 0 {
-		s.peer.Wake()
-	}
-}
-
-// carries tells whether a chosen piece of some message is posted on a rail.
-func (s *session) carries(rail int, chosen func(*piece) bool) bool {
-	ops := &s.hub.rails[rail].ops
-	for op := range ops.Limit() {
-		if p := ops.Get(op); p.session == s && p.kind != readPiece && p.message != nil && chosen(&p) {
-			return true
-		}
-	}
-	return false
 }

@@ -30,32 +30,32 @@ type Conn struct {
 	hub         *Hub
 	session     *session
 	err         *wire.Error
-	id          uint32 // by which requests name it
-	number      uint32 // by which frames do
+	id          uint32 // names the connection in requests
+	number      uint32 // names it in frames; the sending end chooses it
 	state       connState
 	outbound    bool
 	announces   bool
-	needsOffers bool // small messages wait for offers, which therefore cannot wait for a ride
-	steady      bool // the latest message came as one piece
+	needsOffers bool // small sends are waiting for offers, so offers must leave at once
+	steady      bool // the latest message came as one piece, so the next is worth a guess
 
-	posted  tagged // this end's sends or buffers that wait for the peer's
-	heard   tagged // the peer's offers or messages that wait for this end's
+	posted  tagged // this end's sends or receive buffers that are not matched yet
+	heard   tagged // the peer's offers or messages that are not matched yet
 	matched list   // buffers that are being filled; after a failure, sends too
 
 	sided *oneSided // nil until a window is used
 
-	offers    uint32 // how many there have been
+	offers    uint32 // how many offers have been made or received
 	lastID    uint32
 	pending   int // sends or receive buffers
 	transfers int // of those, the one-sided ones
 	waiting   int // sends that wait for their offers
-	touchable int
+	touchable int // records whose memory a piece may read or write
 	inFlight  int // pieces
 	flushes   int
 
 	listener     uint32
 	failedAt     time.Duration
-	senderClosed bool // so it has reported all that it wrote
+	senderClosed bool // the sender's close has arrived, behind its reports of all that it wrote
 }
 
 // ID returns the number by which requests name the connection.
@@ -108,7 +108,7 @@ func (c *Conn) unlist(m *message) {
 	}
 }
 
-// match moves a record to those whose message is under way.
+// match moves a record to the list of those whose message is under way.
 func (c *Conn) match(m *message) {
 	if m.place != matched {
 		c.unlist(m)
@@ -117,7 +117,7 @@ func (c *Conn) match(m *message) {
 	}
 }
 
-// complete is the end of a record, and of its request if it was the last.
+// complete frees a record and gives its memory back. The request ends with its last record.
 func (c *Conn) complete(m *message, err *wire.Error) {
 	c.unlist(m)
 	c.session.unmarkTouchable(m)
@@ -125,7 +125,7 @@ func (c *Conn) complete(m *message, err *wire.Error) {
 	c.hub.free(m)
 }
 
-// release gives back whatever memory a record still holds.
+// release gives back the caller's buffer, or the window, that a record still uses.
 func (c *Conn) release(m *message, err *wire.Error) {
 	if m.request != nil {
 		c.giveBack(m, err)
@@ -135,7 +135,8 @@ func (c *Conn) release(m *message, err *wire.Error) {
 	}
 }
 
-// giveBack returns a record's memory to its caller. The record itself may stay.
+// giveBack returns a record's buffer to its caller, and ends the request if that was its last
+// buffer. A send's record may outlive this; see settleSend.
 func (c *Conn) giveBack(m *message, err *wire.Error) {
 	h, r := c.hub, m.request
 	h.await(m, false)

@@ -34,7 +34,8 @@ func (t *connTable) remove(c *Conn) {
 	t.latest = nil
 }
 
-// sorted keeps a simulation repeatable, which the order of a map would not.
+// sorted returns the connections by number. The order of a map would make a simulation
+// unrepeatable.
 func (t *connTable) sorted() []*Conn {
 	return slices.SortedFunc(maps.Values(t.byNumber), func(a, b *Conn) int { return cmp.Compare(a.number, b.number) })
 }

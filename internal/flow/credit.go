@@ -11,14 +11,14 @@ const (
 	messageCost = 64
 )
 
-// credit bounds the memory that messages take which come ahead of their receives.
+// credit bounds the memory taken by messages that are sent ahead of their receives.
 type credit struct {
-	left       int // for this end to spend
+	left       int // bytes that this end may still send ahead
 	mayGoAhead bool
 
-	granted    int // to the peer
-	spent      int // of that, and not yet given back
-	unreturned int // of that, what has been received
+	granted    int // bytes that the peer was allowed
+	spent      int // how much of granted the peer has used
+	unreturned int // how much of spent has been received, and is due back
 }
 
 // grant gives a peer its credit, with its first connection.
@@ -40,7 +40,7 @@ func (s *session) onCredit(r *wire.Reader) bool {
 	return s.left <= peerCredit
 }
 
-// spend tells whether there was credit for a message.
+// spend takes a message's cost from this end's credit, and tells whether there was enough.
 func (s *session) spend(length uint64) bool {
 	cost := int(length) + messageCost
 	if cost > s.left {
@@ -50,7 +50,7 @@ func (s *session) spend(length uint64) bool {
 	return true
 }
 
-// charge tells whether the peer had credit for a message.
+// charge takes a message's cost from the peer's credit, and tells whether there was enough.
 func (s *session) charge(length uint64) bool {
 	s.spent += int(length) + messageCost
 	return s.spent <= s.granted

@@ -8,8 +8,9 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A flush makes received data visible to the GPU. A NIC's read cannot overtake its
-// earlier writes on the bus, so each rail reads a byte of the last buffer.
+// A flush is NCCL's iflush: it makes received data visible to the GPU. A NIC's read cannot
+// overtake its earlier writes on the PCIe bus, so each rail reads one byte of the request's
+// last GPU buffer.
 
 // flushTries is how many of a flush's reads may fail, each of which has its port replaced.
 const flushTries = 4

@@ -12,7 +12,7 @@ import (
 // its comment names. Fields have fixed sizes: varints would be a tenth of a small
 // message's cost.
 const (
-	// From a connection's sending end.
+	// A connection's sending end sends these.
 	helloFrame       = iota + 1 // listener.go: asks for a connection
 	aheadFrame                  // send.go: a small message, sent before its offer was seen
 	announceFrame               // send.go: a message's tag and length
@@ -23,27 +23,27 @@ const (
 	askFrame                    // sendrecv.go: asks for a receive to be posted for a piece
 	reportFrame                 // round.go: how much of a message was delivered
 	senderCloseFrame            // close.go
-	attachFrame                 // window.go: asks about a window
+	attachFrame                 // attach.go: asks about a window
 	signalFrame                 // signal.go
 	chunksFrame                 // spans.go: small spans of a put or a reply
 	endFrame                    // spans.go: there is no more of a put or a reply
 
-	// From its receiving end.
+	// Its receiving end sends these.
 	acceptFrame        // listener.go
-	offerFrame         // receive.go: a receive buffer
+	offerFrame         // offer.go: a receive buffer
 	rekeyFrame         // round.go: an offered buffer's keys, after a port was replaced
 	passedFrame        // landing.go: a message is whole, so its record can go
 	receiverCloseFrame // close.go
-	windowFrame        // window.go: a window's size and keys
-	revokeFrame        // window.go: there is no such window, or no longer
+	windowFrame        // attach.go: a window's size and keys
+	revokeFrame        // attach.go: there is no such window, or no longer
 	ticketsFrame       // put.go: receive records for the next puts
 	spansFrame         // get.go: spans of the next get
 	getFrame           // get.go
 	recallFrame        // get.go: a get has been cancelled
 
-	// From peer to peer.
+	// These concern a peer as a whole.
 	creditFrame  // credit.go: more bytes may be sent ahead
-	roomFrame    // landing.go: more pieces may be written
+	roomFrame    // allowance.go: more pieces may be written
 	clearFrame   // sendrecv.go: answers the oldest ask on a rail
 	pauseFrame   // round.go
 	drainedFrame // round.go
@@ -66,9 +66,9 @@ func (c *Conn) frame(kind uint8, size int) []byte {
 	return order.AppendUint32(append(c.session.peer.Reserve(startSize+size), kind), c.number)
 }
 
-// frameFor starts a frame about the buffer that a send is matched with. A frame
-// can outlive the buffer for long enough that its ticket comes round again, so
-// it also has the offer's number.
+// frameFor starts a frame about the buffer that a send is matched with. It writes the offer's
+// number beside the ticket, because a frame can be delayed until the same ticket names another
+// buffer.
 func (c *Conn) frameFor(kind uint8, m *message, size int) []byte {
 	return order.AppendUint32(order.AppendUint32(c.frame(kind, bufferSize-startSize+size), m.ticket), m.number)
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A get is an offer that names a window in place of a tag. The window's owner
-// replies by sending the spans into the offered buffer, with no call from its
-// program. That needs no read from the NIC, and lets the owner check every span.
+// A get is an offer that names a window in place of a tag. The engine of the window's owner
+// replies by sending the spans into the offered buffer, with no call from its program. So the
+// NIC needs no RDMA read, and the owner can check every span.
 
 const (
 	spanSize      = 3 * 8
@@ -71,7 +71,7 @@ func (s *session) onGet(r *wire.Reader) bool {
 	if s.setLimit(limit); c == nil || !ok {
 		return ok
 	}
-	// Beside the gets that may be pending there are puts, sends, and gets that have just been cancelled.
+	// The limit is loose, since it also counts puts, sends, and gets that have just been cancelled.
 	if c.state != open || c.touchable >= 4*MaxTransfers || h.full() {
 		return false
 	}

@@ -2,7 +2,7 @@
 
 package flow
 
-// These have work to do only under the race detector.
+// These do something only under the race detector; see handoffs_race.go.
 
 func handOver() {}
 func takeOver() {}

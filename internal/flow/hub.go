@@ -1,13 +1,3 @@
-// Package flow owns every request from post to done. It matches sends with
-// receives, moves large messages in pieces over the rails, sends again what a
-// fault has lost, and gives memory back only when nothing can touch it.
-//
-// A domain has one [Hub], which its turn drives. The hub does no I/O and reads no
-// clock: it acts through a [transport.Transport], and package wire keeps its peers.
-//
-// To follow a message, read submit.go, send.go, receive.go, pieces.go and
-// landing.go. To follow an abort, read close.go, and for a failover, round.go.
-// One-sided transfers begin in window.go.
 package flow
 
 import (
@@ -29,7 +19,8 @@ type Config struct {
 	Failed func(error)
 	// Wake wakes the goroutine that is parked on a request which has ended.
 	Wake func(waiter uint32)
-	// Shortage is as in [wire.Config].
+	// Shortage returns what this process has run out of, if that explains an error of the
+	// network.
 	Shortage func(error) error
 
 	Host        string
@@ -53,7 +44,8 @@ type Counters struct {
 	Pieces                         [transport.MaxRails]transport.Traffic
 }
 
-// Hub is one domain's connections and requests. It is not safe for concurrent use.
+// Hub is the root of this package's state: one domain's connections, regions and requests. It
+// is not safe for concurrent use.
 type Hub struct {
 	Counters Counters
 
@@ -63,10 +55,10 @@ type Hub struct {
 	traits    transport.Traits
 	rails     []localRail
 
-	messages     []*message // by index
-	spare        *message
-	records      int      // in use
-	submitting   *Request // has no record yet
+	messages     []*message // every record, by its index
+	spare        *message   // the first of the free records
+	records      int        // how many records are in use
+	submitting   *Request   // the request that Submit is taking, until it has a record
 	conns        numbered[Conn]
 	regions      numbered[Region]
 	windows      map[uint64]*Window
@@ -75,25 +67,25 @@ type Hub struct {
 	lastConn     uint32
 	backlog      int // connect requests pending on all listeners
 
-	requests      int  // pending
-	awaitsFrames  int  // of their buffers, those that a frame may move along
+	requests      int  // pending requests
+	awaitsFrames  int  // records whose next step is the arrival of a frame
 	touchable     int  // records that a piece may touch
-	offers        int  // that wait for their sends
+	offers        int  // peers' offers that no send has taken yet
 	ticketHolders int  // connections on which a put may come at any time
 	sendsAlone    bool // some send may need no offer before it can move
 
-	creditLeft       int
-	allowance        uint32 // see landing.go; it was worked out for allowanceShared peers
-	allowanceShared  int
+	creditLeft       int    // bytes of creditPool that no peer has been granted
+	allowance        uint32 // pieces that each peer may write unseen; see allowance.go
+	allowanceShared  int    // the number of active peers for which allowance was worked out
 	payloads         wire.Pool
-	waiting          int  // sessions in the rails' queues
-	calling          bool // those whose turn it is are being flushed
+	waiting          int  // sessions that wait for room in a rail's queue; see railqueue.go
+	calling          bool // callWaiting is serving those sessions
 	lastTag          uint64
 	deferred         []deferredFrame
-	deferredBefore   int // of those, by the last SendDue
+	deferredBefore   int // how many of deferred were there at the last SendDue already
 	replacing        []*port
-	changes          uint32 // of the ports that peers share
-	reads            queue.Deque[read]
+	changes          uint32            // counts the changes of the ports that peers share
+	reads            queue.Deque[read] // reads for GPU flushes that have yet to be posted
 	flushes          int
 	transportTicking bool
 }
@@ -103,8 +95,8 @@ type localRail struct {
 	name     string
 	port     *port // nil where each peer has its own
 	ops      queue.Table[piece]
-	waiting  queue.Deque[*session] // for a place among those
-	activity uint32                // the node's count for the rail, and when it was last seen to change
+	waiting  queue.Deque[*session] // sessions that wait for room in ops
+	activity uint32                // the rail's [wire.Node.Activity], which last changed at activeAt
 	activeAt time.Duration
 }
 
@@ -154,7 +146,8 @@ func (h *Hub) NeedsRegion(size int, send bool) bool {
 	return send && h.traits.NeedsSources || !send && h.traits.NeedsTargets
 }
 
-// SendDue sends what is due. It ends every turn.
+// SendDue hands the transport all frames and pieces that are ready to leave. The rest of the
+// package only queues them, so every turn ends with this call.
 func (h *Hub) SendDue() {
 	if h.reads.Len() > 0 {
 		h.postReads()
@@ -170,8 +163,8 @@ func (h *Hub) SendDue() {
 // Blocked tells whether SendDue has something left to try again in the next turn.
 func (h *Hub) Blocked() bool { return h.node.Blocked() || h.reads.Len() > 0 || len(h.deferred) > 0 }
 
-// Expecting tells on which rails packets are awaited, and whether pieces are.
-// The rest can be polled less often.
+// Expecting tells on which rails packets are awaited, and whether pieces are. The domain polls
+// the other completion queues less often.
 func (h *Hub) Expecting() (packets transport.RailSet, pieces bool) {
 	if h.awaitsFrames > 0 || h.touchable == 0 || h.traits.Tagged {
 		packets = h.node.FrameRails()
@@ -179,7 +172,8 @@ func (h *Hub) Expecting() (packets transport.RailSet, pieces bool) {
 	return packets, h.touchable > 0 || h.flushes > 0
 }
 
-// SendsWait tells whether any send that came now would only wait for its offer.
+// SendsWait tells whether a send that was submitted now could do nothing but wait for its
+// offer. The shim then leaves a lone send in the mailbox, which saves it an entry into Go.
 func (h *Hub) SendsWait() bool { return h.offers == 0 && !h.sendsAlone }
 
 // Tick runs the timers. wall is the time since the domain opened.
@@ -202,7 +196,8 @@ func (h *Hub) TickInterval() time.Duration {
 	return h.node.TickInterval()
 }
 
-// Settled tells whether, after the node's Leave, peers have all that was sent to them.
+// Settled tells whether, after [wire.Node.Leave], the peers have received all that was sent to
+// them.
 func (h *Hub) Settled() bool {
 	for _, p := range h.node.Active() {
 		if s := sessionOf(p); s.pieces > 0 && p.Answering() {
@@ -212,8 +207,9 @@ func (h *Hub) Settled() bool {
 	return h.node.Settled()
 }
 
-// Abandon ends every pending request. The transport has been closed, so nothing
-// touches their memory. It trusts little of the hub, which may have panicked.
+// Abandon ends every pending request. The caller has closed the transport, so nothing touches
+// the requests' memory. It walks only the table of records, because a panic may have left the
+// hub's lists half changed.
 func (h *Hub) Abandon(failure wire.Kind) {
 	pending := map[*Request]bool{h.submitting: true}
 	for _, m := range h.messages {

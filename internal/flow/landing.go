@@ -5,7 +5,8 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// landed takes a peer's write from the transport.
+// landed is the receiving end of a piece: the transport reports that a peer's write is in
+// memory. The ticket in its completion data finds the receive record.
 func (h *Hub) landed(rail int, data, length uint32) {
 	m := h.offered(data >> countBits)
 	if m == nil || !m.touchable || rail >= len(m.conn.session.lanes) {
@@ -20,7 +21,8 @@ func (h *Hub) landed(rail int, data, length uint32) {
 	s.arrived(rail, m, data&maxCount, length)
 }
 
-// locate tells a transport that copies where part of a write belongs.
+// locate returns the memory for part of a write, to a transport whose receiver does the
+// copying.
 func (h *Hub) locate(data uint32, to transport.Target, length int) (room []byte) {
 	if m := h.offered(data >> countBits); m != nil && m.touchable {
 		room, _ = m.reach(to.Key, to.Address, uint64(length))
@@ -31,7 +33,8 @@ func (h *Hub) locate(data uint32, to transport.Target, length int) (room []byte)
 	return room
 }
 
-// arrived counts a piece that is in its buffer. count is not 0 if it was the last to leave.
+// arrived counts a piece that is in its buffer. count is the message's number of pieces if
+// this one left last, and otherwise 0.
 func (s *session) arrived(rail int, m *message, count, length uint32) {
 	h, c := s.hub, m.conn
 	s.lanes[rail].used = true
@@ -63,8 +66,8 @@ func (c *Conn) checkWhole(m *message) {
 		c.checkEnded(m)
 		return
 	}
-	// After a failure, the sender may have given up its memory while the pieces were
-	// read from it. They count only if it has said that they were delivered.
+	// After a failure, the sender may have reused its buffer while the pieces were read
+	// from it. So the pieces count only if the sender has reported them as delivered.
 	if m.pieces != m.total || m.whole || c.err != nil && !m.reportedWhole() {
 		c.match(m)
 		return
@@ -82,7 +85,8 @@ func (c *Conn) checkWhole(m *message) {
 	c.pass(m)
 }
 
-// pass ends a receive whose message came in pieces, and lets the sender forget it.
+// pass ends a receive whose message came in pieces, and tells the sender, which can then free
+// its record.
 func (c *Conn) pass(m *message) {
 	if c.err == nil {
 		awaited := m.needsFrame || c.hub.traits.EndsEarly // see settleSend
@@ -107,39 +111,5 @@ func (s *session) onSize(r *wire.Reader) bool {
 	}
 	m.length, m.sized, m.total, m.needsFrame = length, true, pieces, true
 	m.conn.checkWhole(m)
-	return true
-}
-
-// Some NICs lose completions when peers write faster than the queue is polled. So
-// a sender may be only its allowance of pieces ahead of those that the receiver has
-// seen. The peers that are active, or may put, share an eighth of the queue, which leaves room
-// for those that were promised more while there were fewer.
-const (
-	largestAllowance = 256
-	leastAllowance   = 2
-	noLimit          = 1 << 30
-)
-
-// promise returns how many pieces the peer may have written since the latest round.
-func (s *session) promise() uint32 {
-	h := s.hub
-	if peers := len(h.node.Active()) + h.ticketHolders; peers != h.allowanceShared {
-		h.allowance, h.allowanceShared = noLimit, peers
-		if room := h.traits.LandingRoom; room > 0 && !h.traits.Tagged {
-			h.allowance = uint32(min(max(room/8/max(peers, 1), leastAllowance), largestAllowance))
-		}
-	}
-	s.promised = s.landed + h.allowance
-	return s.promised
-}
-
-func (s *session) setLimit(limit uint32) {
-	if s.limit = limit; s.next != nil {
-		s.peer.Wake()
-	}
-}
-
-func (s *session) onRoom(r *wire.Reader) bool {
-	s.setLimit(r.Uint32())
 	return true
 }

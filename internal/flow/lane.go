@@ -8,35 +8,35 @@ import (
 	"github.com/weft/weft/internal/transport"
 )
 
-// lane is the pieces between two peers on one rail.
+// lane is the state of the pieces that flow between two peers on one rail.
 type lane struct {
 	link transport.Link
 	port *port
 
 	sending, receiving load
-	budget             uint32    // the most bytes to have in flight
-	share              uint32    // of a striped message, out of wholeShare
-	cost               uint32    // of a byte, against wholeShare on the fastest open rail
+	budget             uint32    // the most bytes to have in flight, like TCP's congestion window
+	share              uint32    // this rail's part of a striped message, out of wholeShare
+	cost               uint32    // the cost of a byte: wholeShare on the fastest open rail, more on slower ones
 	served             [2]uint64 // the cost of all its pieces, and of its guesses, since the latest round
 
-	posted, landed uint32 // since the latest round
-	peerPosted     uint32 // as the peer said when it had drained
-	generation     uint32 // of the port, when the peer was told its address
+	posted, landed uint32 // pieces out and in, since the latest round
+	peerPosted     uint32 // pieces that the peer posted, as its drained frame says
+	generation     uint32 // the port's generation when the peer was last told its address
 	peerAddress    string
 	used           bool // a piece has landed since the port was last closed
 
-	queued      bool          // for a place among the rail's operations
+	queued      bool          // the session waits for room in the rail's queue
 	refusing    bool          // the link would not take the latest piece
-	still       time.Duration // since a piece was delivered, while one was due
+	still       time.Duration // for how long pieces have been due and none was delivered
 	movedAt     time.Duration
-	took, least time.Duration // the latest piece, and the quickest
+	took, least time.Duration // how long the latest piece took, and the quickest
 	measured    bool
 	strikes     uint8 // stalls and failures since a piece was delivered
 
 	// Under sendrecv, pieces wait in these on their way to being posted.
-	asked, cleared queue.Deque[piece] // this end's
-	asks           queue.Deque[piece] // the peer's
-	guessing       uint32             // of the pieces in receiving
+	asked, cleared queue.Deque[piece] // this end's pieces, before and after the receiver's answer
+	asks           queue.Deque[piece] // the peer's pieces, for which a receive must be posted
+	guessing       uint32             // how many of the pieces in receiving are guesses
 }
 
 // load is what is in flight in one direction.
@@ -46,20 +46,21 @@ func (l *load) add(length uint32)    { l.pieces, l.bytes = l.pieces+1, l.bytes+l
 func (l *load) remove(length uint32) { l.pieces, l.bytes = l.pieces-1, l.bytes-length }
 
 const (
-	// The largest budget fills a 400 Gbit/s link for a round trip. A lane starts
-	// from the least, since it may be one of many into a slow link.
+	// The largest budget fills a 400 Gbit/s link for a round trip. A lane starts with the
+	// least, since it may be one of many that lead into a slow link.
 	largestBudget = 8 << 20
 	leastBudget   = 32 << 10
 	lanePieces    = 64
-	// A budget is kept at what takes about queueTarget to cross. Then a round or an
-	// abort never waits long for it, little is lost with it, and heartbeats get through.
+	// A budget is kept at the bytes that cross in about queueTarget. A round or an abort then
+	// never waits long for the pieces in flight, a fault loses little, and heartbeats get
+	// through.
 	queueTarget = 60 * time.Millisecond
 	// longestLatency is the most of a piece's time that is put down to distance, not to a queue.
 	longestLatency = 200 * time.Millisecond
 
 	// minStripe is the least share of a message that is worth a rail of its own.
 	minStripe = 32 << 10
-	// alignment keeps each of LL128's lines within one piece.
+	// alignment keeps each 128-byte line of NCCL's LL128 protocol within one piece.
 	alignment  = 128
 	wholeShare = 1 << 16
 )
@@ -78,8 +79,9 @@ func (s *session) makeLanes() {
 
 func (l *lane) full() bool { return l.sending.bytes >= l.budget || l.sending.pieces >= lanePieces }
 
-// adapt sizes the budget by how long a piece took. It doubles in each round trip
-// while it is both quick and well used, and otherwise shrinks to its target.
+// adapt adjusts the budget by how long a piece took. The budget doubles in each round trip
+// while pieces are quick and use much of it, and shrinks while they queue for longer than
+// queueTarget.
 func (l *lane) adapt(length uint32, took time.Duration) {
 	l.took, l.least, l.measured = took, min(l.least, took), true
 	switch queued := took - l.least; {
@@ -91,7 +93,7 @@ func (l *lane) adapt(length uint32, took time.Duration) {
 	}
 }
 
-// openRails lets pieces start on some rails, which share them by their speeds.
+// openRails lets pieces start on the given rails, and gives each a share by its speed.
 func (s *session) openRails(rails transport.RailSet) {
 	var total, fastest uint64
 	for rail := range rails.All() {
@@ -114,7 +116,8 @@ const (
 	forGuesses
 )
 
-// leastServed returns the rail, of some, that is furthest behind its share, or -1.
+// leastServed returns which of the given rails is furthest behind its share, or -1 if none is
+// given.
 func (s *session) leastServed(rails transport.RailSet, purpose int) int {
 	chosen := -1
 	for rail := range rails.All() {
@@ -129,9 +132,9 @@ func (l *lane) serve(purpose int, length uint32) {
 	l.served[purpose] += uint64(length) * uint64(l.cost)
 }
 
-// chooseRail returns the rail, of some, for the next piece, or -1 to wait for its
-// budget. The others do not wait for a rail that has turned out much slower than it
-// claims, and it does not make up later for what it has missed.
+// chooseRail returns which of the given rails takes the next piece, or -1 if the one that is
+// due has used up its budget. A rail that has turned out much slower than its stated speed is
+// skipped instead of waited for, and does not make up later for the pieces that it missed.
 func (s *session) chooseRail(rails transport.RailSet) int {
 	rail := s.leastServed(rails, forPieces)
 	if rail < 0 || !s.lanes[rail].full() {

@@ -9,31 +9,32 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// message is the one record of a send or a receive buffer, from its post until
-// both ends are done with it. It also stands for the peer's word of one: an
-// offer that no send has taken, or a message that no receive has.
+// message is what the comments of this package call a record: all that is known of one send,
+// receive buffer, put or get, from its post until both ends are done with it. A record is also
+// made when the peer is first: for an offer that no send has taken, or for a message that no
+// receive has.
 type message struct {
 	life
 	index      uint32 // in Hub.messages
 	generation uint32 // counts its offers, so that a stale ticket finds nothing
 
-	// Most messages touch none of the rest, which therefore has cache lines of its own.
-	holes   []Span                               // of a send: what has to go again, last first
-	targets [transport.MaxRails]transport.Target // of the buffer that a send is matched with
-	payload []byte                               // of a message that came ahead of its receive
-	report  report                               // of a receive
+	// Most messages touch none of the fields below, so those are kept out of life's cache lines.
+	holes   []Span                               // the ranges of a send that must be sent again, last first
+	targets [transport.MaxRails]transport.Target // where a send's pieces are written, on each rail
+	payload []byte                               // the bytes of a message that came ahead of its receive
+	report  report                               // what the sender has reported of a receive; see round.go
 	sided
 }
 
 // sided is the part of a record that only one-sided transfers use.
 type sided struct {
-	spans   []Span  // of a put or a reply
-	remote  *remote // the window that a put goes to
-	window  *Window // that a reply reads, or that receives are posted in for an incoming put
-	signal  signal  // of an incoming put
-	stopped *wire.Error
+	spans   []Span      // what a put or a reply sends
+	remote  *remote     // the window that a put goes to
+	window  *Window     // the window that a reply reads, or that an incoming put's receives are posted in
+	signal  signal      // what an incoming put adds once it has arrived
+	stopped *wire.Error // why the transfer is ending early; see stop.go
 	stop    *stop
-	confirm bool // the sender waits for the receiver's word
+	confirm bool // the request stays pending until the receiver has finished
 	packed  bool // its bytes travel in frames
 	ended   bool // an end frame has come for it
 }
@@ -44,10 +45,10 @@ type role uint8
 const (
 	messageRole  role = iota
 	attachRole        // a question about a peer's window
-	putRole           // a put, where it leaves
-	incomingRole      // and where it lands
-	getRole           // a get, where it was asked for
-	replyRole         // and where it is answered
+	putRole           // a put, at the end that sends it
+	incomingRole      // a put, at its target
+	getRole           // a get, at the end that asked for it
+	replyRole         // a get, at the window's owner, which sends the bytes
 )
 
 // life is the part of a record that is cleared whenever it is freed.
@@ -57,41 +58,41 @@ type life struct {
 	region  *Region
 	data    unsafe.Pointer
 
-	older, newer      *message // in its list
-	tagOlder, tagNext *message // in the ring of its tag
-	nextTag           *message // the oldest of another tag, in the same bucket
+	older, newer      *message // its neighbours in the list that place names
+	tagOlder, tagNext *message // its neighbours among the records with its tag; see tagged
+	nextTag           *message // the oldest record of the next tag in the same hash bucket
 
 	size   uint64 // of the receive buffer
 	tag    uint64
 	length uint64 // of the message, once it is known
 	moved  uint64 // bytes delivered, or landed
 	cut    uint64 // bytes of a send that have been cut into pieces
-	id     uint64 // of an announcement; for a receive that waits for one, its place in line
+	id     uint64 // names the message's announcement; in an unmatched receive, gives the order of posting
 	since  time.Duration
 
-	number   uint32 // of the offer, among those of its connection
-	ticket   uint32 // by which a piece finds the receive buffer
-	position uint32 // of the offer in the stream
-	pieces   uint32 // posted, or landed, since the latest round
-	total    uint32 // how many make a receive whole; 0: not known yet
-	inFlight uint32 // pieces at this end
-	op       uint32 // of a send's only piece; see receipt.go
+	number   uint32 // the offer's serial number on its connection
+	ticket   uint32 // travels with each piece, and finds the receiver's record
+	position uint32 // where the offer is in the stream of frames, so that a piece can acknowledge it
+	pieces   uint32 // how many were posted, or have landed, since the latest round
+	total    uint32 // how many pieces make a receive whole; 0: not known yet
+	inFlight uint32 // pieces that this end has started, and that have not ended
+	op       uint32 // the operation that carries a send's only piece; see receipt.go
 
 	role        role
 	place       place
 	delivery    delivery
-	slot        uint8 // in its request
-	rail        uint8 // of its latest piece
+	slot        uint8 // the index of its buffer in the request
+	rail        uint8 // the rail of its latest piece
 	copyable    bool  // the sender can put it in a frame
 	sized       bool  // a frame has told the receiver its length
-	touchable   bool  // a piece may touch it
+	touchable   bool  // a piece may read or write its memory
 	offered     bool
-	guessed     bool // the receiver has posted a receive for it, unasked
+	guessed     bool // the receiver has posted a receive for it unasked; see sendrecv.go
 	whole       bool // the receiver has all of it
-	needsFrame  bool // a frame has its length, or the send waits for the receiver's word
+	needsFrame  bool // the send is done only once the receiver says that it has finished
 	awaitsFrame bool // counted in Hub.awaitsFrames
-	logged      bool // as slow
-	unusual     bool // it has had holes, a payload, a report or another role
+	logged      bool // it has been logged as slow
+	unusual     bool // the fields outside life have been used, so free must clear them
 }
 
 // place says which list holds a record.
@@ -112,13 +113,16 @@ type delivery uint8
 
 const (
 	eitherWay delivery = iota
-	copyOnly           // it has not been exposed to pieces
+	copyOnly           // no piece may be sent to it
 	bulkOnly           // the CPU must not write it
 )
 
 // A write's 32 bits of completion data are the buffer's ticket and a count. The
 // last piece of a message counts them all, and the others say 0.
 const (
+	// A write carries 32 bits of completion data: the buffer's ticket, which is its record's
+	// index and generation, and a count. The last piece of a message has the number of all its
+	// pieces there, and the others have 0.
 	indexBits      = 21
 	generationBits = 4
 	countBits      = 32 - indexBits - generationBits
@@ -185,7 +189,8 @@ func (m *message) hasMemory() bool {
 
 func (m *message) onDevice() bool { return m.region != nil && m.region.Device }
 
-// await counts a record among those that a frame may move along, or no longer.
+// await notes whether a record's next step is the arrival of a frame. While any record's is,
+// the domain polls for packets in every turn; see [Hub.Expecting].
 func (h *Hub) await(m *message, awaits bool) {
 	if awaits == m.awaitsFrame {
 		return

@@ -3,7 +3,7 @@ package flow
 import "github.com/weft/weft/internal/base/queue"
 
 // numbered gives connections and regions the numbers by which requests name
-// them. A number holds a place and a serial, so a stale one finds nothing.
+// them. A number is made of an index and a serial, so a stale one finds nothing.
 type numbered[T any] struct {
 	table  queue.Table[numberedItem[T]]
 	serial uint32

@@ -11,12 +11,13 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// piece is one operation: a part of a send, a receive for one, or a flush's read.
+// piece is one NIC operation: a part of a send, the tagged receive for such a part, or the
+// read of a GPU flush.
 type piece struct {
 	session *session
 	message *message // nil for an empty piece, or one whose connection has failed
 	offset  uint64   // in this end's memory
-	remote  uint64   // and in the peer's
+	remote  uint64   // in the peer's memory
 	length  uint32
 	data    uint32 // the ticket and the count
 	tag     uint64 // under sendrecv
@@ -33,10 +34,11 @@ const (
 	readPiece
 )
 
-// longMessage takes several times longer to post than a packet, where posting copies.
+// longMessage is the length from which a socket takes several times longer over a message than
+// over a packet.
 const longMessage = 128 << 10
 
-// enqueue has a matched send cut into pieces, at the end of the turn.
+// enqueue queues a matched send. startPieces cuts it into pieces at the end of the turn.
 func (s *session) enqueue(m *message) {
 	m.place, m.needsFrame = moving, s.hub.traits.EndsEarly
 	if s.sends.push(m); s.next == nil {
@@ -48,11 +50,12 @@ func (s *session) enqueue(m *message) {
 	s.peer.Wake()
 }
 
-// startPieces cuts the sends into pieces, in order, while the windows have room.
-// It tells whether the network pushed back.
+// startPieces cuts the queued sends into pieces and posts them, in order, while the lanes'
+// budgets and the peer's allowance last. It tells whether the network refused a piece. Each
+// piece ends in pieceEnded at this end, and lands in landing.go at the other.
 func (s *session) startPieces() (blocked bool) {
-	// Offers go ahead of long pieces, so that the peer can start its own before it
-	// turns to copying these.
+	// Offers leave before long pieces do, so that the peer can start its own sends
+	// before it is busy copying these pieces out of its socket.
 	if s.hub.traits.Sockets && s.next.length >= longMessage {
 		s.peer.SendFrames()
 	}
@@ -84,7 +87,8 @@ func (s *session) startPieces() (blocked bool) {
 	return blocked && s.open != 0
 }
 
-// startPiece tells whether it got anywhere.
+// startPiece starts the next piece of a send on a rail. It returns false if the send is still
+// waiting for that piece, so that the caller tries another rail.
 func (s *session) startPiece(m *message, rail int, striped bool) bool {
 	l, rest := &s.lanes[rail], Span{m.cut, m.cut, m.length - m.cut}
 	if len(m.holes) > 0 {
@@ -111,21 +115,21 @@ func (s *session) startPiece(m *message, rail int, striped bool) bool {
 	return true
 }
 
-// started counts a piece that has left, or asked to.
+// started counts a piece that has been posted or, under sendrecv, asked for.
 func (s *session) started(l *lane, p *piece) {
 	l.sending.add(p.length)
 	l.serve(forPieces, p.length)
 	s.count(p, 1)
 	if m := p.message; m != nil {
 		m.pieces++
-		if l.posted++; !s.hub.traits.Tagged { // a receive that is posted has its own room
+		if l.posted++; !s.hub.traits.Tagged { // a tagged piece needs no allowance, since a receive is posted for it
 			s.posted++
 		}
 		s.peer.Imply(m.position)
 	}
 }
 
-// count changes the numbers of pieces in flight.
+// count changes the number of pieces in flight for the session, the connection and the record.
 func (s *session) count(p *piece, change int) {
 	if s.pieces += change; p.message != nil {
 		p.message.inFlight += uint32(change)
@@ -150,8 +154,8 @@ func (c *Conn) sendSize(m *message, pieces uint32) {
 	c.session.peer.Commit(order.AppendUint32(order.AppendUint64(c.frameFor(sizeFrame, m, 12), m.length), pieces), wire.Urgent)
 }
 
-// post hands a piece to its link, and tells whether it was taken. If not, it was
-// refused for now, or a round has begun, or its connection has failed.
+// post hands a piece to the transport, and tells whether it was taken. It is not taken if the
+// rail has no room for now, if a round has begun, or if its connection has failed.
 func (s *session) post(rail int, p *piece) bool {
 	h, l, m := s.hub, &s.lanes[rail], p.message
 	ops := &h.rails[rail].ops
@@ -239,10 +243,10 @@ func (s *session) sendEnded(rail int, p *piece, delivered bool) {
 	}
 }
 
-// settleSend gives a send's memory back once it has all been delivered. Its record
-// stays until the receiver has passed it, in case the receiver's completions were
-// lost and it has to be told in a round. One whose length is in a frame waits for that
-// too, as does one whose pieces may end early.
+// settleSend gives a send's buffer back once all its pieces have been delivered. The record
+// stays until the receiver says that it has finished: the receiver may have lost its
+// completions, and a round then needs the record to report them. With needsFrame the buffer
+// stays too, because the pieces alone do not prove that the receive can finish.
 func (s *session) settleSend(m *message) {
 	switch {
 	case m.whole:
@@ -253,7 +257,8 @@ func (s *session) settleSend(m *message) {
 	}
 }
 
-// onPassed finds its record among the oldest, since pieces leave in order.
+// onPassed ends the send that the receiver has finished with. The search is short, because
+// sends finish in about the order in which they started.
 func (s *session) onPassed(r *wire.Reader) bool {
 	conn, number := r.Uint32(), r.Uint32()
 	for m := s.sends.first; m != nil; m = m.newer {
@@ -269,7 +274,8 @@ func (s *session) onPassed(r *wire.Reader) bool {
 	return true
 }
 
-// pieceFailed replaces the port of a piece that has failed, unless that is why it did.
+// pieceFailed has the port of a failed piece replaced, unless a replacement is what ended the
+// piece.
 func (s *session) pieceFailed(rail int, err error) {
 	l := &s.lanes[rail]
 	if errors.Is(err, transport.ErrReplaced) || s.round.broken.Has(rail) {

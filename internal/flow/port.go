@@ -17,8 +17,8 @@ type port struct {
 	address    string   // empty unless it is open
 	state      portState
 	generation uint32        // changes whenever it closes or opens
-	deadline   time.Duration // on the wall, for leaving its state
-	replacedAt time.Duration // on the wall
+	deadline   time.Duration // when it must leave its state, by [wire.Node.Wall]
+	replacedAt time.Duration // by the same clock
 }
 
 type portState uint8
@@ -26,9 +26,9 @@ type portState uint8
 const (
 	serving   portState = iota
 	emptying            // it is about to be replaced, and its users are draining
-	closing             // the transport is at work, off the turn if it takes long
-	reopening           // likewise; meanwhile its users carry on over other rails
-	lost                // it could not be opened again, and that is tried now and then
+	closing             // the transport is closing it, on another thread if that takes long
+	reopening           // the transport is opening the next; its users carry on over other rails
+	lost                // it could not be opened again; another attempt follows every reopenInterval
 )
 
 const (
@@ -72,9 +72,9 @@ func (h *Hub) users(p *port) (users []*session) {
 	return users
 }
 
-// replace has a port replaced. First it pauses the peers that share it and lets
-// their pieces finish: otherwise each would have to replace its own port, and so
-// on around a ring.
+// replace starts to replace a port. It first pauses the peers that share the port and lets
+// their pieces finish. Otherwise each of them would lose pieces and have to replace its own
+// port, and the replacements would spread around a ring of ranks.
 func (h *Hub) replace(p *port) {
 	if p.state != serving {
 		return
@@ -97,8 +97,8 @@ func (h *Hub) announceChange(p *port) {
 	}
 }
 
-// activateWindows counts the peers among the active ones that may put at any time,
-// although nothing waits on them.
+// activateWindows starts the timers of the peers that may put at any time. No request waits on
+// such a peer, so it would otherwise not be told that the port has changed.
 func (h *Hub) activateWindows() {
 	if h.ticketHolders == 0 {
 		return
@@ -110,7 +110,8 @@ func (h *Hub) activateWindows() {
 	}
 }
 
-// tendPorts runs at each tick, which is the only time that ports close.
+// tendPorts moves each replacement along. It runs at each tick, which is the only time at
+// which ports close.
 func (h *Hub) tendPorts() {
 	wall := h.node.Wall()
 	for _, p := range slices.Clone(h.replacing) {

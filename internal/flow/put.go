@@ -8,10 +8,13 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A put costs the NIC one write for each piece, and no offer of its own. Its target
-// keeps some receive records that have no buffer, and hands their tickets out in
-// batches. Each put takes the next ticket. So the target sees each put arrive, and
-// a round reports puts just as it does messages.
+// A put costs the NIC one write for each piece, and no offer of its own. Instead its target
+// keeps some receive records that have no buffer, and hands their tickets out in batches. Each
+// put takes the next ticket. So the target sees each put arrive, and a round reports puts just
+// as it does messages.
+//
+// At the sender a put goes through put and startPut, and then through pieces.go like a
+// message. At the target it lands in landing.go, and ends in arrivedWhole.
 
 // A peer gets few tickets at first, and more while it uses them quickly.
 const (
@@ -28,8 +31,8 @@ type ticketQueue = queue.Deque[ticket]
 
 // incoming is the target's side of a connection's puts.
 type incoming struct {
-	puts      queue.Deque[*message] // by their numbers, until all before them have arrived too
-	batch     int                   // how many there are after an offer; 0 once there are none left
+	puts      queue.Deque[*message] // records in the order of their tickets; each stays until all before it have arrived
+	batch     int                   // how many records offerTickets fills that queue up to; 0 once it is empty
 	offeredAt time.Duration
 	targets   int  // open windows that the peer has attached, and may put to
 	broken    bool // the connection ended before a put had arrived, so no later signal may show
@@ -101,7 +104,8 @@ func (c *Conn) returnTickets() {
 	}
 }
 
-// mayPut holds new puts back behind a stopped one, whose last bytes could otherwise land on top of theirs.
+// mayPut tells whether a put can start now. It needs a ticket, and must wait behind a stopped
+// put, whose last bytes could otherwise land on top of its own.
 func (c *Conn) mayPut() bool {
 	return c.sided.tickets.Len() > 0 && c.sided.stopped == 0 && c.err == nil
 }
@@ -164,8 +168,8 @@ func (c *Conn) startPut(m *message) {
 	s.move(m, m.remote != nil && m.remote.rights&mayCopy != 0)
 }
 
-// arrivedWhole takes a put that has arrived, or has been stopped, off the target's
-// hands. Its signal waits for the puts before it.
+// arrivedWhole ends the target's record of a put that has arrived or has been stopped. The
+// put's signal is applied only once every earlier put has ended too.
 func (c *Conn) arrivedWhole(m *message) {
 	c.unlist(m)
 	c.session.unmarkTouchable(m)

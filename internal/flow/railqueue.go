@@ -1,10 +1,10 @@
 package flow
 
-// All peers share a rail's operations. When those run short, sessions get the
-// places that come free in the order in which they asked.
+// All peers share a rail's queue of NIC operations. When it runs short, sessions get the
+// entries that come free in the order in which they asked.
 
-// mayPost tells whether a piece can be posted on a rail now. If not, the session
-// is flushed again when its turn has come.
+// mayPost tells whether a piece can be posted on a rail now. If not, the session joins the
+// line for that rail, and callWaiting gives it another chance.
 func (s *session) mayPost(rail int, kind pieceKind) bool {
 	h, l := s.hub, &s.lanes[rail]
 	shared := &h.rails[rail]
@@ -19,9 +19,9 @@ func (s *session) mayPost(rail int, kind pieceKind) bool {
 	return false
 }
 
-// room returns how far this peer may fill a rail's queue. Receives leave room for
-// sends, or two ends could each wait for the other's. The last places are for a
-// peer's first piece, since a dead peer does not give its places back.
+// room returns how far this peer may fill a rail's queue. Receives leave room for sends, or
+// two ends could each wait for the other's sends. The last entries are kept for a peer's first
+// piece, since a dead peer does not give its entries back.
 func (l *lane) room(depth int, kind pieceKind) int {
 	switch {
 	case kind == guessPiece:
@@ -36,7 +36,7 @@ func (l *lane) room(depth int, kind pieceKind) int {
 	return depth
 }
 
-// callWaiting offers the free places to those who wait, each once.
+// callWaiting lets each waiting session try once more, while its rail's queue has room.
 func (h *Hub) callWaiting() {
 	h.calling = true
 	for rail := range h.rails {
@@ -52,7 +52,7 @@ func (h *Hub) callWaiting() {
 	h.calling = false
 }
 
-// queued tells whether the session waits for a place on some rail.
+// queued tells whether the session waits for room on some rail.
 func (s *session) queued() bool {
 	for rail := range s.lanes {
 		if s.lanes[rail].queued {

@@ -2,17 +2,18 @@ package flow
 
 import "github.com/weft/weft/internal/transport"
 
-// Where the end of a piece costs its receiver a packet, a message of one piece does
-// without that receipt. The frame which says that it has passed takes its place, and
-// can share a packet with the receiver's next offer.
+// On TCP, the provider learns that a piece was delivered from a packet that the receiver sends
+// back: a receipt. A message of one piece is posted without one. The frame in which the
+// receiver says that it has finished proves the same, and can share a packet with the
+// receiver's next offer.
 
-// deferredFrame is the place in a peer's stream behind a frame that waits for the next turn.
+// deferredFrame marks, in a peer's stream, a frame that may wait until the next turn.
 type deferredFrame struct {
 	session  *session
 	position uint32
 }
 
-// waiveReceipt tells whether a piece that is about to be posted goes without one.
+// waiveReceipt tells whether a piece that is about to be posted goes without a receipt.
 func (h *Hub) waiveReceipt(rail int, op uint32, p *piece) bool {
 	if !h.traits.Receipts || p.kind != sendPiece || p.message == nil || p.message.role != messageRole || p.data&maxCount != 1 {
 		return false
@@ -21,15 +22,16 @@ func (h *Hub) waiveReceipt(rail int, op uint32, p *piece) bool {
 	return true
 }
 
-// confirm ends the piece, if it has gone without a receipt, of a send that has passed.
+// confirm tells the transport that a send's piece was delivered, if that piece had no receipt.
 func (h *Hub) confirm(m *message) {
 	if h.traits.Receipts && h.rails[m.rail].ops.Get(m.op).message == m {
 		h.transport.(transport.Confirmer).Confirm(int(m.rail), m.op)
 	}
 }
 
-// deferReceipt has the latest frame, which stands for a receipt, leave by the next turn.
-// Only NCCL, which announces nothing, is sure to call again while it has requests.
+// deferReceipt has the latest frame, which stands for a receipt, leave in the next turn at the
+// latest. The Go library, whose connections announce, may not call again, so there it leaves
+// at once.
 func (c *Conn) deferReceipt() {
 	if s := c.session; c.announces {
 		s.peer.Hurry()
@@ -38,7 +40,8 @@ func (c *Conn) deferReceipt() {
 	}
 }
 
-// hurryDeferred hurries the frames that the last SendDue has held back, or all if no turn may follow.
+// hurryDeferred sends the frames that have waited for one turn. With no request pending it
+// sends all of them, since no other turn may follow.
 func (h *Hub) hurryDeferred() {
 	due := h.deferredBefore
 	if h.requests == 0 {

@@ -2,13 +2,12 @@ package flow
 
 import (
 	"fmt"
-	"unsafe"
 
-	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
 )
 
-// notice is what the sender has said of a message before it had an offer.
+// notice is what a sender has said of a message for which it had no offer: either the whole
+// message, sent ahead, or its announcement.
 type notice struct {
 	tag, length uint64
 	id          uint64 // if it was announced
@@ -16,15 +15,16 @@ type notice struct {
 	copyable    bool
 }
 
-// receive posts a buffer. A message that came ahead of it can be received even
-// after the connection has failed.
+// receive posts a receive buffer. A message that came ahead of it can be received even after
+// the connection has failed.
 func (c *Conn) receive(m *message) {
 	c.lastID++
 	m.id = uint64(c.lastID)
 	c.seek(m, (*tagged).push)
 }
 
-// seek gives a buffer the oldest message that waits for it, or else queues it.
+// seek gives a buffer the oldest message that waits for it. If there is none, it queues the
+// buffer and, unless messages are announced, offers it to the sender.
 func (c *Conn) seek(m *message, queue func(*tagged, *message)) {
 	h := c.hub
 	if m.delivery = eitherWay; m.onDevice() || h.config.EagerMax < 0 {
@@ -47,7 +47,7 @@ func (c *Conn) seek(m *message, queue func(*tagged, *message)) {
 		c.tooLong(m, early.tag, early.length)
 	default:
 		if !c.announces && c.err == nil {
-			c.offer(m, m.tag, 0) // for the record that the sender has left to absorb it
+			c.offer(m, m.tag, 0) // the sender expects this offer; see sendAhead
 		}
 		w := notice{early.tag, early.length, early.id, early.payload, early.copyable}
 		if c.unlist(early); w.payload != nil && c.err == nil {
@@ -58,82 +58,12 @@ func (c *Conn) seek(m *message, queue func(*tagged, *message)) {
 	}
 }
 
-// tooLong ends a peek, which tells its caller how much room the message needs.
+// tooLong ends a peek whose buffer is too small. The request reports the message's length, and
+// the message stays queued.
 func (c *Conn) tooLong(m *message, tag, length uint64) {
 	c.match(m)
 	m.tag, m.length = tag, length
 	c.finishReceive(m)
-}
-
-// offerSize is the fixed part of an offer: tag, size, ticket, limit and delivery.
-const offerSize = 8 + 8 + 4 + 4 + 1
-
-// offer tells the sender of a buffer, of which pieces may fill room bytes.
-func (c *Conn) offer(m *message, tag, room uint64) {
-	h, s := c.hub, c.session
-	small := int64(room) <= int64(h.config.EagerMax)
-	if room == 0 || small && m.delivery != bulkOnly && (m.region == nil && h.traits.NeedsTargets || m.copyable) {
-		m.delivery = copyOnly
-	} else {
-		s.markTouchable(m) // it may start a round, whose pause must come first
-	}
-	var g guess
-	if m.touchable && h.traits.Tagged {
-		g = s.makeGuess(m, room)
-	}
-	m.newTicket()
-	m.number = c.offers
-	c.offers++
-
-	b := order.AppendUint64(order.AppendUint64(c.frame(offerFrame, offerSize+s.waySize()), tag), m.size)
-	b = append(order.AppendUint32(order.AppendUint32(b, m.ticket), s.promise()), byte(m.delivery))
-	var err error
-	if m.touchable && !h.traits.Tagged {
-		b, err = s.appendTargets(b, m.region, m.data, 0)
-	} else {
-		b = g.append(b)
-	}
-	// A message that can come ahead has no need of the offer, which can then wait for a ride.
-	s.peer.Commit(b, wire.Urgency(c.announces || c.needsOffers || s.granted == 0 || !small))
-	if m.position = s.peer.Position(); err != nil {
-		c.abortOver("prepare a receive buffer", err)
-	}
-}
-
-// The rest of an offer is the way to its buffer: a target on each rail, or under
-// sendrecv at most one guess.
-func (s *session) waySize() int { return 1 + 16*len(s.lanes) }
-
-func (s *session) readWay(r *wire.Reader) (targets []byte, g guess, ok bool) {
-	count := r.Uint8()
-	switch {
-	case count == 0:
-	case s.hub.traits.Tagged:
-		g = guess{tag: r.Uint64(), length: r.Uint32(), rail: int(r.Uint8())}
-		return nil, g, g.rail < len(s.lanes) && g.length > 0
-	default:
-		targets = r.Take(16 * uint64(count))
-	}
-	return targets, g, count <= transport.MaxRails && !r.Bad()
-}
-
-// appendTargets leaves out a rail whose port is being replaced: the round that
-// follows brings its key. Where memory has no keys, a window's id stands in for one.
-func (s *session) appendTargets(b []byte, region *Region, data unsafe.Pointer, window uint64) (_ []byte, err error) {
-	b = append(b, byte(len(s.lanes)))
-	traits := &s.hub.traits
-	for rail := range s.lanes {
-		target := transport.Target{Key: window}
-		if s.lanes[rail].port.open() || !traits.KeysFollowPort {
-			if key, keyErr := region.key(rail, traits.NeedsTargets); keyErr != nil {
-				err = keyErr
-			} else if key.Valid {
-				target = targetOf(data, key)
-			}
-		}
-		b = order.AppendUint64(order.AppendUint64(b, target.Address), target.Key)
-	}
-	return b, err
 }
 
 func (s *session) onAhead(r *wire.Reader) bool {
@@ -198,7 +128,8 @@ func (c *Conn) taker(tag uint64) *message {
 	return m
 }
 
-// claim gives a buffer its message.
+// claim matches a buffer with a message. It copies a message that came ahead, and offers the
+// buffer for one that was announced.
 func (c *Conn) claim(m *message, w *notice) {
 	c.match(m)
 	m.tag = w.tag
@@ -212,7 +143,7 @@ func (c *Conn) claim(m *message, w *notice) {
 	}
 }
 
-// fits fails the connection if a message is too long for its buffer.
+// fits tells whether a message fits its buffer, and fails the connection if it does not.
 func (c *Conn) fits(m *message, length uint64) bool {
 	if length > m.size {
 		c.failWith(m, wire.Truncated, fmt.Sprintf("a message of %d bytes with tag %d met a receive of only %d bytes", length, m.tag, m.size))
@@ -256,8 +187,9 @@ func (c *Conn) fill(m *message, payload []byte) {
 	c.finishReceive(m)
 }
 
-// finishReceive ends a receive that has its message, unless the provider still
-// holds its buffer for a guess.
+// finishReceive ends a receive that has its whole message. If the buffer is still posted to
+// the provider as a guess, the end waits for that operation, and receiveEnded calls this
+// again.
 func (c *Conn) finishReceive(m *message) {
 	if m.whole = true; m.role == messageRole {
 		b := &m.request.Buffers[m.slot]
@@ -272,12 +204,4 @@ func (c *Conn) finishReceive(m *message) {
 	default:
 		c.complete(m, m.failure())
 	}
-}
-
-func (s *session) onNeedOffers(r *wire.Reader) bool {
-	if c, needsOffers := s.inbound.get(r.Uint32()), r.Uint8() != 0; c != nil {
-		c.needsOffers = needsOffers
-		s.peer.Hurry()
-	}
-	return true
 }

@@ -17,13 +17,13 @@ type Region struct {
 	Keys       *transport.Keys // nil where the transport needs none
 
 	id     uint32
-	uses   int   // buffers of pending requests
-	user   *Conn // of those, unless shared
+	uses   int   // how many buffers of pending requests lie in it
+	user   *Conn // the connection of those requests, unless shared says that there are several
 	shared bool
 	unused chan struct{} // closed with the last use, while a fence waits
 
-	windows     []*Window // that a fence has to close
-	openWindows int       // whose own fences have not ended
+	windows     []*Window // the windows on it, which Fence closes
+	openWindows int       // how many of its windows have not finished closing
 }
 
 // AddRegion gives a region the number by which requests name it, which is never 0.

@@ -24,15 +24,16 @@ const (
 type Op uint16
 
 const (
-	// Send sends its one buffer.
+	// Send sends the request's one buffer.
 	Send Op = iota
 	// Recv fills each of its buffers with the next message of that buffer's tag.
 	// A message that does not fit fails the connection.
 	Recv
 	// Flush makes received data visible to the GPU that holds its buffers.
 	Flush
-	// Peek is a Recv of one buffer, on a connection that announces its messages. One
-	// that does not fit stays queued, and the size reported then exceeds the buffer.
+	// Peek is a Recv of one buffer, on a connection that announces its messages. A message
+	// that does not fit stays queued, and the request reports its length, which exceeds the
+	// buffer's.
 	Peek
 	// Attach asks the peer about the window of its Transfer, which puts and signals
 	// may name from then on. Its buffer's size and tag become the window's size and [Rights].
@@ -68,7 +69,7 @@ type Request struct {
 	_          uint32 // looks
 
 	// These belong to the hub while the request is pending.
-	remaining uint8 // buffers
+	remaining uint8 // how many buffers have yet to be given back
 	failure   wire.Kind
 
 	Buffers  [GroupMax]Buffer

@@ -7,33 +7,37 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// round is how two peers change the way their pieces flow, whatever the reason:
-// a dead or mended rail, a failed or stalled piece, a replaced port.
+// round is how two peers change the way their pieces flow, whatever the reason: a dead or
+// mended rail, a failed or stalled piece, a replaced port.
 //
 //  1. Pause. Each end starts no more pieces.
-//  2. Drain. When its own pieces have ended, each end reports how much of each
-//     message was delivered, and how many pieces it posted on each rail.
-//  3. Settle. Each waits until that many have landed. If they do not, it replaces
-//     its port: what was on its way can then never land, and the peer does not
-//     know the new address.
-//  4. Resume. Each sets its buffers by the reports, and tells its addresses and its
-//     usable rails. With both resumed, what was not delivered goes again.
+//  2. Drain. When its own pieces have ended, each end reports how much of each message was
+//     delivered, and how many pieces it posted on each rail.
+//  3. Settle. Each end waits until that many have landed. If they do not, it replaces its
+//     port (port.go): what was on its way can then never land, because the peer does not know
+//     the new address.
+//  4. Resume. Each end corrects its receive records by the reports, and sends its addresses
+//     and its usable rails. Once both have, what was not delivered is sent again.
 //
-// So a piece is never sent again while an earlier copy could still land, and
-// none is counted twice.
+// So a piece is never sent again while an earlier copy could still land, and none is counted
+// twice.
+//
+// In a failover, package wire's heartbeats mark a rail as down, watchRound sees that and calls
+// pause, and advanceRound takes the other steps. Failed pieces (pieces.go) and stalled ones
+// (stall.go) start a round through breakRail.
 type round struct {
-	paused, drained, resumed             bool // sent in this round
+	paused, drained, resumed             bool // the frames that this end has sent in this round
 	peerPaused, peerDrained, peerResumed bool
 	again                                bool // another round must follow
 
-	// broken rails had pieces in flight when their end chose to replace its port.
+	// A rail is broken if its port is being replaced while pieces were in flight on it.
 	broken, peerBroken transport.RailSet
-	usable, peerUsable transport.RailSet // as last told
-	down               transport.RailSet // the peer's rails, and the hub's changes, at that time
-	changes            uint32
-	replacing          int // ports that are this session's own
+	usable, peerUsable transport.RailSet // as each end last told the other
+	down               transport.RailSet // the rails that were down at this end's last resume
+	changes            uint32            // Hub.changes at that time
+	replacing          int               // how many ports of this session alone are being replaced
 
-	stillAt    time.Duration // since when nothing has landed
+	stillAt    time.Duration // when a piece last landed, or the wait for them began
 	orderlyEnd bool          // the peer has said goodbye, so its last pieces may be on their way
 }
 
@@ -58,7 +62,8 @@ func (s *session) usableRails() (usable transport.RailSet) {
 	return usable &^ s.peer.Down()
 }
 
-// pause starts a round, unless one that will do is under way.
+// pause starts a round. If one is under way that has not resumed yet, it covers the new reason
+// too; if it has resumed, another follows it.
 func (s *session) pause() {
 	r := &s.round
 	s.peer.Activate()
@@ -74,7 +79,7 @@ func (s *session) pause() {
 	}
 }
 
-// sendPause is repeated within a round if another rail breaks.
+// sendPause sends the pause frame. It is sent again within a round if another rail breaks.
 func (s *session) sendPause() {
 	s.peer.Commit(append(s.peer.Reserve(3), pauseFrame, byte(s.usableRails()), byte(s.round.broken)), wire.Urgent)
 }
@@ -134,7 +139,7 @@ func (s *session) advanceRound() {
 	r.paused, r.drained, r.resumed, r.peerPaused, r.peerDrained, r.peerResumed, r.again = false, false, false, false, false, false, false
 	r.peerBroken, s.next = 0, s.sends.first
 	if r.usable&r.peerUsable == 0 {
-		s.peer.Forgive() // each end may be holding back the rail that the other has left
+		s.peer.Forgive() // otherwise each end may keep on probation the only rail that the other would use
 	}
 	if s.openRails(r.usable & r.peerUsable); again {
 		s.pause()
@@ -265,9 +270,10 @@ func (s *session) resume() {
 	s.peer.Commit(b, wire.Urgent)
 }
 
-// applyReports starts each buffer's count again from its sender's word alone. A
-// piece may have landed although the sender never heard so, and one may have been
-// delivered although its completion was lost with a port.
+// applyReports replaces each receive record's count of bytes with the one that its sender has
+// reported. The receiver's own count cannot be used: a piece may have landed although the
+// sender never heard so and will send it again, and one may have been delivered although its
+// completion was lost with a port.
 func (c *Conn) applyReports() {
 	for m := range c.matched.all() {
 		switch {
@@ -344,8 +350,8 @@ func (s *session) onResume(in *wire.Reader) bool {
 	return true
 }
 
-// watchRound starts a round when the rails have changed, and breaks those that
-// will not settle by themselves.
+// watchRound runs at each tick. It starts a round when a rail has gone down or come back, and
+// breaks the rails whose pieces will not end or land by themselves.
 func (s *session) watchRound() {
 	r, now := &s.round, s.hub.node.Now()
 	if s.touchable > 0 && !r.paused && r.down != s.peer.Down() {

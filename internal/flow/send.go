@@ -5,8 +5,9 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// send starts a send. With an offer at hand it leaves at once. Without one, a
-// small message goes ahead if it has the credit, and any other waits.
+// send starts a send. If the receiver's offer is here already, the message leaves at once.
+// Otherwise a small message is sent ahead of its offer, if there is credit for it, and any
+// other message waits for onOffer.
 func (c *Conn) send(r *Request, region *Region) {
 	h, b := c.hub, &r.Buffers[0]
 	m := c.heard.oldest(b.Tag)
@@ -34,8 +35,8 @@ func (c *Conn) send(r *Request, region *Region) {
 	}
 }
 
-// behindAnother tells whether a send waits that the receiver has not heard of.
-// Later ones with its tag must wait too, or they would take its buffer.
+// behindAnother tells whether an earlier send with this tag still waits for its offer. A later
+// send must then wait too, or it would fill the buffer that is meant for the earlier one.
 func (c *Conn) behindAnother(tag uint64) bool {
 	if c.waiting == 0 || c.announces {
 		return false
@@ -44,13 +45,16 @@ func (c *Conn) behindAnother(tag uint64) bool {
 	return oldest != nil && oldest.tagOlder.request != nil
 }
 
+// sendAhead copies a small message into a frame, without waiting for its offer.
 func (c *Conn) sendAhead(m *message) {
-	// The message claims the oldest buffer of its tag that this end has not been offered yet.
+	// The frame says how many offers this end has seen. The message goes to the oldest
+	// buffer with its tag that is not among those.
 	b := order.AppendUint32(c.frame(aheadFrame, aheadSize-startSize+int(m.length)), c.offers)
 	b = order.AppendUint32(order.AppendUint64(b, m.tag), uint32(m.length))
 	c.session.peer.Commit(append(b, m.bytes(m.length)...), wire.Urgent)
 	if !c.announces {
-		// That offer will come all the same, so a record stays behind to absorb it.
+		// That buffer's offer will come all the same. A record without a request stays
+		// behind to absorb it, so that no later send is matched with it.
 		absorber := c.hub.newMessage(c)
 		absorber.tag, absorber.place = m.tag, posted
 		c.posted.push(absorber)
@@ -59,8 +63,9 @@ func (c *Conn) sendAhead(m *message) {
 	c.finishWithFrame(m)
 }
 
-// finishWithFrame ends a send once the latest frame is with the network, and no
-// sooner, because its caller may never call again.
+// finishWithFrame ends a send once the latest frame, which carries its message, has been
+// handed to the network. Ending it sooner could strand the frame, because the caller may never
+// call again.
 func (c *Conn) finishWithFrame(m *message) {
 	s := c.session
 	m.place, m.position = leaving, s.peer.Position()
@@ -69,6 +74,8 @@ func (c *Conn) finishWithFrame(m *message) {
 	s.peer.Hurry()
 }
 
+// wait queues a send until its offer comes. On a connection that announces, it also tells the
+// receiver of the message.
 func (c *Conn) wait(m *message) {
 	c.posted.push(m)
 	m.place = posted
@@ -84,6 +91,8 @@ func (c *Conn) wait(m *message) {
 	c.session.peer.Commit(append(order.AppendUint64(b, m.length), wire.Flag(m.copyable)), wire.Urgent)
 }
 
+// setNeedsOffers tells the receiver whether small sends are waiting. The receiver delays its
+// offers of small buffers otherwise, since small messages usually go ahead of them.
 func (c *Conn) setNeedsOffers(needsOffers bool) {
 	if needsOffers != c.needsOffers {
 		c.needsOffers = needsOffers
@@ -91,7 +100,8 @@ func (c *Conn) setNeedsOffers(needsOffers bool) {
 	}
 }
 
-// onOffer matches an offer with the send that waits for it, or keeps it for the next.
+// onOffer matches an offer with the send that waits for it, or keeps the offer for a later
+// send.
 func (s *session) onOffer(r *wire.Reader) bool {
 	fixed := r.Take(4 + offerSize)
 	targets, g, ok := s.readWay(r)
@@ -151,7 +161,8 @@ func setTargets(targets *[transport.MaxRails]transport.Target, encoded []byte) {
 	}
 }
 
-// transmit starts a send that has been matched with a buffer.
+// transmit starts a send that has been matched with a buffer. A small message is copied into a
+// frame here, and a large one is queued for startPieces in pieces.go.
 func (c *Conn) transmit(m *message) {
 	s := c.session
 	copied := m.length == 0 || m.delivery == copyOnly || m.copyable && m.delivery != bulkOnly

@@ -8,16 +8,16 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// The sendrecv protocol stands in for a write, on a NIC that has none. The sender
-// asks for a piece to be received; the receiver posts a tagged receive for exactly
-// that piece and clears it; the sender sends it. So nothing arrives unexpected. A
-// posted receive has no portable way to end but to be filled, so every cleared
+// The sendrecv protocol stands in for an RDMA write, on a NIC that has none. Each piece takes
+// three steps. The sender asks for it to be received. The receiver posts a tagged receive for
+// exactly that piece, and answers "clear to send". The sender sends it. So nothing arrives
+// unexpected. The only portable way to end a posted receive is to fill it, so every cleared
 // piece is sent, if need be empty.
 //
-// Asking costs a round trip. A receiver whose latest message came as one piece
-// saves it by a guess: it posts a receive unasked, and says so in the offer. The
-// sender answers with the message if that is one piece again, and else with an
-// empty piece. A guess may wait for ever, so guesses get only part of the queue.
+// Asking costs a round trip. A receiver whose latest message came as one piece saves that by a
+// guess: it posts a receive unasked, and says so in the offer. The sender answers with the
+// message if that is one piece again, and otherwise with an empty piece. A guess may stay
+// posted for ever, so guesses get only part of the rail's queue.
 
 const guessesPerLane = lanePieces / 4
 
@@ -29,7 +29,7 @@ type guess struct {
 	rail    int
 }
 
-// ask is the sender's first step.
+// ask asks the receiver to post a receive for a piece.
 func (s *session) ask(rail int, p piece) {
 	m := p.message
 	b := order.AppendUint64(order.AppendUint64(m.conn.frameFor(askFrame, m, 22), m.windowID()), p.remote)
@@ -71,7 +71,8 @@ func (m *message) welcomes(window uint64) bool {
 	return m.failure() == nil
 }
 
-// postTagged posts what waits for that, and tells whether any is left.
+// postTagged posts the sends that have been cleared and the receives that have been asked for.
+// It tells whether the network refused any.
 func (s *session) postTagged() (blocked bool) {
 	for rail := range s.lanes {
 		l := &s.lanes[rail]
@@ -86,7 +87,7 @@ func (s *session) postTagged() (blocked bool) {
 	return blocked
 }
 
-// clear answers an ask. One whose buffer is gone has had no receive posted.
+// clear answers an ask. If the buffer is gone, the answer says that no receive was posted.
 func (s *session) clear(rail int, p piece) {
 	if p.message != nil {
 		s.lanes[rail].receiving.add(p.length)
@@ -117,8 +118,8 @@ func (s *session) onClear(r *wire.Reader) bool {
 	return !wanted
 }
 
-// nextTag returns a tag that no other posted receive on the rail has, since it
-// holds the operation's number, and that no recent one had.
+// nextTag returns a tag for a receive. The operation's number in it makes it unique among the
+// rail's posted receives, and a counter makes it differ from recent ones.
 func (h *Hub) nextTag(op uint32) uint64 {
 	h.lastTag++
 	return (h.lastTag<<bits.Len(uint(h.traits.Depth-1)) | uint64(op)) & (1<<min(h.traits.TagBits, 63) - 1)
@@ -236,7 +237,7 @@ func (s *session) dropUnposted(rail int) {
 	})
 }
 
-// hasPiece tells whether a chosen piece of some message is posted on a rail, or waits to be.
+// hasPiece is like carries, but also looks at the pieces that wait to be posted.
 func (s *session) hasPiece(rail int, chosen func(*piece) bool) bool {
 	l := &s.lanes[rail]
 	for _, waiting := range [...]*queue.Deque[piece]{&l.asked, &l.cleared, &l.asks} {
@@ -249,7 +250,8 @@ func (s *session) hasPiece(rail int, chosen func(*piece) bool) bool {
 	return s.carries(rail, chosen)
 }
 
-// emptyUnposted takes a failed connection's memory out of the pieces that wait.
+// emptyUnposted detaches a failed connection's records from the pieces that wait to be posted.
+// Those pieces then travel empty.
 func (s *session) emptyUnposted(c *Conn) {
 	for rail := range s.lanes {
 		l := &s.lanes[rail]

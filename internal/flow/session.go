@@ -13,22 +13,22 @@ type session struct {
 	hub   *Hub
 	peer  *wire.Peer
 	lanes []lane            // one for each rail that both ends have, once that is known
-	open  transport.RailSet // on which pieces may start: none during a round
+	open  transport.RailSet // the rails on which pieces may start: none during a round
 
-	sends     list     // matched, from their first piece until the receiver has passed them
+	sends     list     // sends that travel in pieces, until the receiver has finished with them
 	next      *message // the oldest of those that may have bytes left to cut
-	leaving   list     // done, but for a frame that is not yet with the network
+	leaving   list     // copied sends whose frames have not been handed to the network yet
 	pieces    int      // in flight, or waiting for the other end, in both directions
 	touchable int      // records that a piece may touch
-	requests  int      // and dials
+	requests  int      // pending requests and dials
 
 	posted, limit    uint32 // pieces since the latest round, and how many the peer has room for
 	landed, promised uint32 // the same, for the peer's pieces
 
 	credit
 	outbound, inbound connTable
-	draining          []fenced
-	guesses           []guess // the peer's, which wait for their sends
+	draining          []fenced // the fences that are waiting
+	guesses           []guess  // the peer's guesses that no send has answered yet
 	round             round
 	watch             watch
 	maxPiece          uint32
@@ -104,8 +104,8 @@ func (s *session) Need() wire.Need {
 // Requests returns how many requests and dials wait on the peer.
 func (s *session) Requests() int { return s.requests }
 
-// End fails the connections of a peer that has been dropped. Dials that it never
-// saw go to its successor.
+// End fails the connections of a peer that has been dropped. If the same process has greeted
+// this one afresh, as successor, the dials that it never saw are made again there.
 func (s *session) End(err *wire.Error, successor wire.Session) {
 	s.open, s.round.orderlyEnd, s.round.stillAt = 0, err.Kind == wire.PeerClosed, s.hub.node.Now()
 	s.hub.creditLeft += s.granted
@@ -125,8 +125,8 @@ func (s *session) End(err *wire.Error, successor wire.Session) {
 	}
 }
 
-// markTouchable notes that a piece may touch a record's memory from now on. A peer with
-// nothing exposed is not told of changed rails until it gets here.
+// markTouchable notes that a piece may read or write a record's memory from now on. A session
+// without such records skips the rounds for changed rails and ports, so it catches up here.
 func (s *session) markTouchable(m *message) {
 	h := s.hub
 	m.touchable = true

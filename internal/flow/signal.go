@@ -8,11 +8,12 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A signal is a frame, so it arrives exactly once. It leaves with its put and may
-// overtake it, and even the sender's completions would not order two NICs. So it
-// takes effect only once the target has seen for itself that its own put, and every
-// earlier one on the connection, has arrived. An earlier put that was cancelled, or
-// whose window was closed, has failed at its sender and is not waited for.
+// A signal is a frame, so it arrives exactly once. It leaves together with its put and may
+// overtake it. Waiting for the sender's completions would not help, since they say nothing of
+// the order in which two NICs write to the target's memory. So a signal takes effect only once
+// the target has itself seen its put, and every earlier put on the connection, arrive.
+// An earlier put that was cancelled, or whose window was closed, has failed at its sender and
+// is not waited for.
 
 const signalSize = 8
 

@@ -8,11 +8,13 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// Heartbeats say nothing of the ports, so a sender watches its pieces too. Slow is
-// not stuck: pieces are small on a slow lane, a rail on which others' pieces move at
-// either end gets more time, and each stall doubles the next wait, so that
-// recovery never feeds congestion. None of these clocks runs while the peer is
-// silent, which is for the heartbeats to judge.
+// Heartbeats travel in packets, so they do not show whether pieces get through. A sender
+// therefore watches its pieces too, and starts a round when they stall.
+//
+// A slow network must not be taken for a stalled one, or the recovery would add to the
+// congestion. So pieces are small on a slow lane, a rail gets more time while other peers'
+// pieces move on it at either end, and each stall doubles the next wait. None of these clocks
+// runs while the peer is silent, which is for the heartbeats to judge.
 
 const (
 	// longestStall is how long a lane may stand still, unless the peer timeout is short.
@@ -26,19 +28,20 @@ const (
 	errorPatience = 10 * time.Second
 )
 
-// watch follows a session's oldest send.
+// watch follows the progress of a session's oldest send.
 type watch struct {
 	clock time.Duration // runs while the peer answers
 
 	oldest    *message
 	number    uint32
 	moved     uint64
-	futile    time.Duration // since it last moved
-	askedAt   time.Duration // of that, when a round was last started for it
-	lastError error         // of a piece, in that time
+	futile    time.Duration // for how long the oldest send has not moved
+	askedAt   time.Duration // the value of futile when a round was last started for that send
+	lastError error         // the latest error of a piece in that time
 }
 
-// stallPatience leaves time for another attempt within the peer timeout.
+// stallPatience returns how long a lane may stand still. It leaves time for another attempt
+// within the peer timeout.
 func (h *Hub) stallPatience() time.Duration {
 	if h.config.PeerTimeout == 0 {
 		return longestStall
@@ -67,14 +70,14 @@ func (s *session) watchLane(rail int, step time.Duration) {
 	wedged := l.refusing && int(l.sending.pieces) == l.asked.Len()+l.cleared.Len()
 	patience := s.hub.stallPatience() + 4*l.took
 	if timeout := s.hub.config.PeerTimeout; timeout > 0 {
-		// The latest piece may have sat out an outage. A round must still get its chance before giveUp.
+		// l.took is long if the latest piece waited through an outage. The cap lets a round come before giveUp.
 		patience = min(patience, max(timeout/2, s.hub.stallPatience()))
 	}
 	switch {
 	case backedOff || wedged:
 		patience = quickPatience << l.strikes
 	case l.strikes > 0 && s.open.Len() > 1:
-		patience = quickPatience + 4*l.took // it is on trial, and the others wait for it
+		patience = quickPatience + 4*l.took // the rail has stalled before, and the other rails wait for it
 	case s.crowded(rail, l.still):
 		patience = patience * crowdedFactor << l.strikes
 	default:
@@ -111,7 +114,7 @@ func (s *session) watchOldest(step time.Duration) {
 		return
 	}
 	if m.inFlight == 0 && m.moved < m.length && s.queued() {
-		return // other peers' pieces are in its way, which says nothing about this one
+		return // other peers' pieces fill the rail's queue, which says nothing about this peer
 	}
 	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return
@@ -145,9 +148,9 @@ func (s *session) watchOldest(step time.Duration) {
 	}
 }
 
-// watchReceives starts a round if a receive that was posted under sendrecv is long
-// overdue. Its completion may have been lost, which its sender cannot know. A guess
-// is due only once its message has come some other way.
+// watchReceives starts a round if a receive that was posted under sendrecv is long overdue.
+// Its completion may have been lost, which the sender cannot know. A guess counts as due only
+// once its message has arrived some other way.
 func (s *session) watchReceives() {
 	patience := s.hub.stallPatience()
 	if !s.hub.traits.Tagged || s.round.paused || s.watch.clock-s.receivesWatchedAt < patience/2 {
@@ -170,7 +173,7 @@ func (s *session) overtaken(rail int, m *message) bool {
 	return s.carries(rail, func(p *piece) bool { return p.message == m && s.watch.clock-p.sentAt >= s.hub.stallPatience() })
 }
 
-// giveUp fails a connection whose oldest send no round has helped.
+// giveUp fails a connection whose oldest send has not moved in spite of the rounds.
 func (s *session) giveUp(c *Conn) {
 	err := s.peer.Failure(wire.PeerLost, fmt.Sprintf(
 		"answers heartbeats, but no data has got through for %.1f s; check the firewall and the MTU", s.watch.futile.Seconds()))
@@ -182,10 +185,10 @@ func (s *session) giveUp(c *Conn) {
 	c.abort(err)
 	for rail := range s.lanes {
 		if s.lanes[rail].sending.pieces > 0 {
-			s.breakRail(rail) // there is no use in the fence's waiting for them
+			s.breakRail(rail) // the fence would wait for these pieces in vain
 		}
 	}
-	// The sends behind it have waited as long, and have had no more luck.
+	// The next send has been stuck for as long, so its clock does not start from zero.
 	if next := s.sends.first; next != nil && next.moved == 0 {
 		s.watch.oldest, s.watch.number, s.watch.moved = next, next.number, 0
 		s.watch.futile = min(s.watch.futile, s.hub.node.Now()-next.since)

@@ -91,7 +91,8 @@ func (c *Conn) describe(m *message) *Wait {
 	return &wait
 }
 
-// logSlowRequests has one line speak for all that became slow together, as a stuck job has thousands.
+// logSlowRequests warns of requests that have waited long on a live peer. One line covers all
+// that became slow together, since a stuck job has thousands.
 func (s *session) logSlowRequests() {
 	now := s.hub.node.Now()
 	if s.requests == 0 || now < s.slowCheckAt || s.peer.Gone() {
@@ -107,7 +108,7 @@ func (s *session) logSlowRequests() {
 			case now-m.since < slowRequest:
 				s.slowCheckAt = min(s.slowCheckAt, max(m.since+slowRequest, now+time.Second))
 			default:
-				// Those behind it would each be logged as they came to the front, just when the wait is over.
+				// Otherwise each later request would be logged as it became the oldest, when the wait is over.
 				for behind := range c.requests() {
 					behind.logged = true
 				}

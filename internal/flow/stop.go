@@ -6,11 +6,11 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// A put or a get can be stopped midway, because it was cancelled or its window was
-// closed, and its connection lives. Its sender cuts no more pieces, waits for those
-// that are in flight, and then tells the receiver how many there were.
+// A put or a get is stopped midway when it is cancelled or its window is closed. Its
+// connection lives on. The end that sends the bytes cuts no more pieces, waits for those that
+// are in flight, and then tells the receiver how many there were.
 
-// stop is the fence of one record.
+// stop is the fence of one stopped transfer.
 type stop struct {
 	message *message // nil once the record has ended by itself
 	at      time.Duration
@@ -33,7 +33,7 @@ func (c *Conn) stop(m *message, err *wire.Error) {
 
 // failure returns why a record was stopped, or nil.
 func (m *message) failure() *wire.Error {
-	if m.role == messageRole { // it does not touch the cache line of m.stopped
+	if m.role == messageRole { // this spares a plain message the cache line of m.stopped
 		return nil
 	}
 	return m.stopped
@@ -71,7 +71,7 @@ func (f *stop) end() {
 		c.pass(m)
 		return
 	}
-	// The record stays until the receiver has passed it, as that of an empty transfer.
+	// The record becomes that of an empty transfer, and stays until the receiver has finished with it.
 	if m.length, m.needsFrame = 0, true; m.role == putRole {
 		c.sided.stopped++
 	}

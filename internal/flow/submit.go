@@ -6,7 +6,8 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// Submit takes a posted request, and sees to it that it ends once.
+// Submit takes a request from the domain's mailbox and starts it. Whatever happens next, the
+// request ends exactly once: here if it is wrong, and otherwise in [Conn.giveBack].
 func (h *Hub) Submit(r *Request) {
 	takeOver()
 	c := h.conns.get(r.Connection)
@@ -50,8 +51,8 @@ func (h *Hub) Submit(r *Request) {
 
 var roles = [...]role{Attach: attachRole, Put: putRole, Get: getRole}
 
-// submitOneSided starts a request that concerns a window. If its spans or its window
-// are wrong it fails alone, since nothing is matched by its place in line.
+// submitOneSided starts an attach, a put or a get. If its spans or its window are wrong, only
+// this request fails: unlike messages, later transfers are not matched by their order.
 func (c *Conn) submitOneSided(r *Request, region *Region) {
 	m := c.hub.newMessage(c)
 	m.role, m.unusual = roles[r.Op], true
@@ -68,7 +69,8 @@ func (c *Conn) submitOneSided(r *Request, region *Region) {
 	}
 }
 
-// adopt makes a record that of one of a request's buffers.
+// adopt ties a record to one of a request's buffers. The record has that memory until
+// giveBack.
 func (c *Conn) adopt(m *message, r *Request, slot int, region *Region) {
 	b := &r.Buffers[slot]
 	m.request, m.slot, m.region, m.data, m.tag, m.since = r, uint8(slot), region, b.Data, b.Tag, c.hub.node.Now()

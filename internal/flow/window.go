@@ -1,12 +1,10 @@
 package flow
 
 import (
-	"fmt"
 	"slices"
 	"time"
 	"unsafe"
 
-	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -19,7 +17,8 @@ import (
 //   - A get is a receive, which the window's owner answers by itself (get.go).
 //   - A signal adds to a word in a window, once the puts before it are there (signal.go).
 //
-// What they have in common on the way is in spans.go, and how one ends early in stop.go.
+// The peer learns a window's size and keys in attach.go. Puts and gets send their bytes
+// through spans.go, and end early through stop.go.
 
 // WindowOptions say what a peer may do with a window, apart from reading it.
 type WindowOptions struct {
@@ -37,19 +36,12 @@ type Window struct {
 	region  *Region
 
 	attached bool // the peer knows where to write
-	replies  int  // to gets, which still read from it
+	replies  int  // answers to gets that still read from the window
 
 	closing  bool
 	closedAt time.Duration
 	settling bool // the peer's writes may still land
 	closed   chan struct{}
-}
-
-// remote is what this end knows of a peer's window.
-type remote struct {
-	id, size uint64
-	rights   Rights
-	targets  [transport.MaxRails]transport.Target
 }
 
 // Rights are what a window allows. An Attach returns them as its buffer's tag.
@@ -67,11 +59,11 @@ const (
 type oneSided struct {
 	// Of the end that dialled.
 	remotes  map[uint64]*remote
-	writable int  // of those
-	queued   list // puts that wait for tickets, or for the stopped ones
+	writable int  // how many of the remotes may be put to
+	queued   list // puts that wait for tickets, or for the stopped puts to drain
 	stopped  int  // puts that have ended early, and may have bytes on their way
 	tickets  ticketQueue
-	spans    []Span // of the get whose frames are being read
+	spans    []Span // the spans of the get whose frames are being read
 
 	// Of the end that accepted.
 	windows []*Window
@@ -140,133 +132,11 @@ func (c *Conn) writableWindow(id uint64) *Window {
 	return nil
 }
 
-// attach asks the peer about one of its windows.
-func (c *Conn) attach(m *message, id uint64) {
-	m.tag = id
-	c.match(m)
-	c.hub.await(m, true)
-	c.session.peer.Commit(order.AppendUint64(c.frame(attachFrame, 8), id), wire.Urgent)
-}
-
-func (s *session) onAttach(r *wire.Reader) bool {
-	c, id := s.inbound.get(r.Uint32()), r.Uint64()
-	if c == nil || c.state != open {
-		return true
-	}
-	w := s.hub.windows[id]
-	if w == nil || w.in != c || w.closing {
-		c.sendRevoke(id)
-		return true
-	}
-	if !w.attached && w.options.Writable {
-		c.sided.targets++
-		c.offerTickets()
-		s.catchUp()
-	}
-	w.attached = true
-	w.describe()
-	return true
-}
-
-// describe tells the peer the window's size, rights and keys. A window that is only
-// read has no use for keys, since its owner answers the gets.
-func (w *Window) describe() {
-	c, s := w.in, w.in.session
-	b := order.AppendUint64(order.AppendUint64(c.frame(windowFrame, 17+s.waySize()), w.id), uint64(w.region.Size))
-	b = append(b, byte(w.rights()))
-	var err error
-	if w.options.Writable && !s.hub.traits.Tagged && w.region.Size > 0 {
-		b, err = s.appendTargets(b, w.region, w.data(), w.id)
-	} else {
-		b = append(b, 0)
-	}
-	if s.peer.Commit(b, wire.Urgent); err != nil {
-		c.abortOver("prepare a window", err)
-	}
-}
-
-func (s *session) onWindow(r *wire.Reader) bool {
-	c, id, size, rights := s.outbound.get(r.Uint32()), r.Uint64(), r.Uint64(), Rights(r.Uint8())
-	targets, _, ok := s.readWay(r)
-	if c == nil || !ok {
-		return ok
-	}
-	far := c.remote(id)
-	asked := c.endAttaches(id, size, rights, nil)
-	if far == nil {
-		if far = new(remote); c.oneSided().remotes == nil {
-			c.sided.remotes = map[uint64]*remote{}
-		}
-		if !asked && len(c.sided.remotes) >= MaxConns {
-			return false
-		}
-		far.id, far.size, far.rights, c.sided.remotes[id] = id, size, rights, far
-		if rights&MayWrite != 0 {
-			c.sided.writable++
-		}
-	}
-	setTargets(&far.targets, targets)
-	return true
-}
-
-func (c *Conn) remote(id uint64) *remote {
-	if c.sided == nil {
-		return nil
-	}
-	return c.sided.remotes[id]
-}
-
-// endAttaches ends the requests that ask about a window, and tells whether there were any.
-func (c *Conn) endAttaches(id, size uint64, rights Rights, err *wire.Error) (found bool) {
-	for m := range c.matched.all() {
-		if m.role == attachRole && m.tag == id {
-			b := &m.request.Buffers[0]
-			b.Size, b.Tag, found = size, uint64(rights), true
-			c.complete(m, err)
-		}
-	}
-	return found
-}
-
-func (c *Conn) sendRevoke(id uint64) {
-	c.session.peer.Commit(order.AppendUint64(c.frame(revokeFrame, 8), id), wire.Urgent)
-}
-
-func (s *session) onRevoke(r *wire.Reader) bool {
-	c, id := s.outbound.get(r.Uint32()), r.Uint64()
-	if c == nil {
-		return true
-	}
-	c.endAttaches(id, 0, 0, s.revoked(id))
-	far := c.remote(id)
-	if far == nil {
-		return true
-	}
-	delete(c.sided.remotes, id)
-	for _, puts := range [...]*list{&c.sided.queued, &s.sends} {
-		for m := range puts.all() {
-			if m.role == putRole && (m.remote == far || m.place == queued && m.request.Transfer.SignalWindow == id) {
-				c.stop(m, s.revoked(id))
-			}
-		}
-	}
-	if far.rights&MayWrite != 0 {
-		if c.sided.writable--; c.sided.writable == 0 {
-			c.returnTickets()
-		}
-	}
-	return true
-}
-
-func (s *session) revoked(id uint64) *wire.Error {
-	return s.peer.Failure(wire.Revoked, fmt.Sprintf("has no window %#x on this connection: it has been closed, or never was", id))
-}
-
-// Close takes the window back. It returns a channel that is closed once nothing
-// more can land in the window or be read from it. The connections live on.
+// Close takes the window back. It returns a channel that is closed once nothing more can land
+// in the window or be read from it. The connections live on.
 //
-// Closing the region would not do, since on TCP a write that has begun goes on. So
-// a round settles the peer's writes, and the ports are replaced if it takes too long.
+// Closing the region would not be enough, since on TCP a write that has begun goes on. So a
+// round lets the peer's writes land, and the ports are replaced if that takes too long.
 func (w *Window) Close() <-chan struct{} {
 	if w.closing {
 		return w.closed
@@ -296,7 +166,8 @@ var errRevoked = &wire.Error{Kind: wire.Revoked, Cause: "the window was closed"}
 func (w *Window) since() time.Duration { return w.closedAt }
 
 func (w *Window) drained() bool {
-	// The peer hears of the close before this end's next resume, so it is enough that it has been still once.
+	// The revoke frame reaches the peer before this end's next resume frame. So once the
+	// peer's writes have settled, it starts no more into this window.
 	w.settling = w.settling && w.in.state != ended && w.in.session.unsettledInbound() != 0
 	return !w.settling && w.replies == 0 && !w.in.receivesInto(w)
 }
