@@ -47,7 +47,7 @@ func TestDeclarationsMatchNCCL(t *testing.T) {
 	assert := func(format string, args ...any) {
 		fmt.Fprintf(&program, "_Static_assert(%[1]s, %[1]q);\n", fmt.Sprintf(format, args...))
 	}
-	program.WriteString("#include \"shim/nccl.h\"\n")
+	program.WriteString("#include \"shim/nccl_rma.h\"\n")
 	constants := make(map[string]string)
 	for _, row := range rows[1:] {
 		owner, field, cType, offset, size, value := ourName(row[0]), ourName(row[1]), row[2], row[3], row[4], row[5]
@@ -63,7 +63,7 @@ func TestDeclarationsMatchNCCL(t *testing.T) {
 				owner, field, ncclName.ReplaceAllStringFunc(cType, ourName))
 		}
 	}
-	for _, name := range declaredConstants(t, "nccl_codes.h", "shim/nccl.h") {
+	for _, name := range declaredConstants(t, "nccl_codes.h", "shim/nccl.h", "shim/nccl_rma.h") {
 		assert("%s == %s", name, constants[name])
 	}
 

@@ -22,9 +22,7 @@ type comm struct {
 }
 
 func (p *plugin) newComm(conn *endpoint.Conn, owner contextID, sends bool) *C.weft_comm {
-	c := &comm{Conn: conn, owner: owner, shared: (*C.weft_comm)(C.malloc(C.sizeof_weft_comm))}
-	// Go's write barrier must not see what malloc left in the pointer fields.
-	*(*[C.sizeof_weft_comm]byte)(unsafe.Pointer(c.shared)) = [C.sizeof_weft_comm]byte{}
+	c := &comm{Conn: conn, owner: owner, shared: &allocate[C.weft_comm](1)[0]}
 	engine := conn.Engine()
 	c.engine.Pin(engine)
 	c.engine.Pin(engine.Mailbox())
@@ -51,22 +49,9 @@ func (p *plugin) closeComm(shared *C.weft_comm) {
 
 // free releases the C memory of a connection that has ended its requests.
 func (c *comm) free() {
-	for slot := c.shared.made; slot != nil; {
-		made := slot
-		slot = slot.next_made
-		// A domain that is stuck may yet write to a request, which is then better lost.
-		if C.weft_state(&made.request) != C.WEFT_PENDING {
-			C.free(unsafe.Pointer(made))
-		}
-	}
+	freeSlots(&c.shared.slots)
 	C.free(unsafe.Pointer(c.shared))
 	c.engine.Unpin()
-}
-
-func freeAll(comms []*comm) {
-	for _, c := range comms {
-		c.free()
-	}
 }
 
 // explain gives the error behind a failed request.

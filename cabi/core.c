@@ -20,6 +20,14 @@ struct weft_core weft_core = {
     .deregister = weftDeregister,
     .turn = weftTurn,
     .explain = weftExplain,
+    .init_one_sided = weftInitOneSided,
+    .count_physical_devices = weftCountPhysicalDevices,
+    .connect_mesh = weftConnectMesh,
+    .close_mesh = weftCloseMesh,
+    .register_window = weftRegisterWindow,
+    .deregister_window = weftDeregisterWindow,
+    .explain_transfer = weftExplainTransfer,
+    .check_mesh = weftCheckMesh,
     .take_census = weftTakeCensus,
 };
 

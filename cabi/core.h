@@ -2,6 +2,7 @@
 // is a stable interface, except for the first member of struct weft_core.
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,11 +19,17 @@ enum {
   WEFT_PENDING_MAX = 2 * NCCL_NET_MAX_REQUESTS * WEFT_GROUP_MAX,
 };
 
-// A request of a comm. The shim makes one when none is spare; the core frees them all at close.
 typedef struct weft_slot {
-  weft_request request;  // its owner is the comm
+  weft_request request;  // its owner is the comm or the mesh
   struct weft_slot *next_spare, *next_made;
+  uint32_t rank;  // in a mesh, of the peer
 } weft_slot;
+
+// The requests of a comm or a mesh. The shim makes one when none is spare; the core frees them all at close.
+typedef struct {
+  uint32_t count;
+  weft_slot *spare, *made;
+} weft_slots;
 
 // One end of a connection. Its data calls come from one thread at a time.
 typedef struct {
@@ -34,9 +41,43 @@ typedef struct {
 
   // Kept by the shim.
   nccl_result_t failure;  // the first one, which every later post repeats
-  uint32_t slots;
-  weft_slot *spare, *made;
+  weft_slots slots;
 } weft_comm;
+
+// One rank of a mesh, as another sees it.
+typedef struct {
+  uint32_t out, in;       // the connections to it and from it
+  nccl_result_t failure;  // of either, once a request has met it; every later post repeats it
+} weft_peer;
+
+// Memory that every rank of a mesh has registered together. It is NCCL's mhandle. NCCL's
+// threads may still post with one that it has deregistered, so the struct lasts as long as its mesh.
+typedef struct {
+  void *mesh;  // NULL once it is deregistered
+  uintptr_t start;
+  uint64_t size;
+  uint32_t region;
+  bool on_gpu;
+  uint64_t *ids;  // by rank: that rank's name for its part
+} weft_window;
+
+// Ranks that are all connected to each other, for one-sided transfers. It is NCCL's collComm,
+// and each of that one's contexts too: an order that holds on a connection holds in every context.
+typedef struct {
+  // Set by the core.
+  weft_mailbox *mailbox;
+  void *engine;  // a pinned *progress.Engine
+  uint32_t ranks;
+  weft_peer *peers;
+
+  // Kept by the shim.
+  pthread_mutex_t lock;  // of the slots, since each context may have a thread of its own
+  weft_slots slots;
+  weft_window *last_filled;  // the GPU memory that the latest get went to
+  weft_request idle;         // never posted: it borrows turns for a caller that has no request
+  uint32_t idle_calls;
+  nccl_result_t failure;  // a peer is lost, or a signal was
+} weft_mesh;
 
 // A memory handle is a number: the engine's name for the region in the low half, then
 // a bit for GPU memory, then a serial number, which makes it unique.
@@ -104,6 +145,15 @@ struct weft_core {
 
   void (*turn)(void *engine);
   nccl_result_t (*explain)(weft_comm *comm, uint32_t failed_state);
+
+  nccl_result_t (*init_one_sided)(nccl_debug_logger_t logger, uintptr_t *context);
+  nccl_result_t (*count_physical_devices)(int *count);
+  nccl_result_t (*connect_mesh)(uintptr_t listener, void **handles, int ranks, int rank, weft_mesh **mesh);
+  void (*close_mesh)(weft_mesh *mesh);
+  nccl_result_t (*register_window)(weft_mesh *mesh, weft_memory *memory, bool takes_signals, weft_window **window);
+  void (*deregister_window)(weft_mesh *mesh, weft_window *window);
+  nccl_result_t (*explain_transfer)(weft_mesh *mesh, uint32_t rank, uint32_t failed_state);
+  nccl_result_t (*check_mesh)(void *mesh);  // success for anything that is no mesh
 
   void (*take_census)(weft_census *census);
 };

@@ -22,6 +22,22 @@ func (p *plugin) countDevices() (int, error) {
 	return len(devices), err
 }
 
+// countPhysicalDevices leaves out those that NCCL has fused. It takes all that the one-sided tables count for NICs.
+func (p *plugin) countPhysicalDevices() (int, error) {
+	p.lifecycle.Lock()
+	defer p.lifecycle.Unlock()
+	if err := p.start(); err != nil {
+		return 0, err
+	}
+	return len(p.physicalDevices()), nil
+}
+
+// physicalDevices needs a runtime. The caller holds lifecycle.
+func (p *plugin) physicalDevices() []supervisor.Device {
+	devices := p.runtime.Devices()
+	return devices[:len(devices)-p.fused.made]
+}
+
 func (p *plugin) devices() ([]supervisor.Device, error) {
 	rt, err := p.runtimeFor(sharedContext)
 	if err != nil {

@@ -15,21 +15,29 @@ type region struct {
 	comm *comm
 }
 
+func memoryOf(memory *C.weft_memory) (endpoint.Memory, error) {
+	if memory._type != C.NCCL_PTR_HOST && memory._type != C.NCCL_PTR_CUDA {
+		return endpoint.Memory{}, badArgument("memory type %d is neither host (1) nor CUDA (2)", memory._type)
+	}
+	if end := memory.start + memory.size; end < memory.start {
+		return endpoint.Memory{}, badArgument("%d bytes at %#x are no range of memory", int64(memory.size), memory.start)
+	}
+	m := endpoint.Memory{Addr: uintptr(memory.start), Size: uintptr(memory.size), Device: memory._type == C.NCCL_PTR_CUDA}
+	if memory.dma_buf {
+		m.DMABuf = &endpoint.DMABuf{FD: int(memory.fd), Offset: uint64(memory.offset)}
+	}
+	return m, nil
+}
+
 // register returns a memory handle, laid out as weft_region_id expects.
 func (p *plugin) register(shared *C.weft_comm, memory *C.weft_memory) (uint64, error) {
 	c, ok := get(p, p.comms, shared)
 	if !ok {
 		return 0, badArgument("the comm is not open")
 	}
-	if memory._type != C.NCCL_PTR_HOST && memory._type != C.NCCL_PTR_CUDA {
-		return 0, badArgument("memory type %d is neither host (1) nor CUDA (2)", memory._type)
-	}
-	if end := memory.start + memory.size; end < memory.start {
-		return 0, badArgument("%d bytes at %#x are no range of memory", int64(memory.size), memory.start)
-	}
-	m := endpoint.Memory{Addr: uintptr(memory.start), Size: uintptr(memory.size), Device: memory._type == C.NCCL_PTR_CUDA}
-	if memory.dma_buf {
-		m.DMABuf = &endpoint.DMABuf{FD: int(memory.fd), Offset: uint64(memory.offset)}
+	m, err := memoryOf(memory)
+	if err != nil {
+		return 0, err
 	}
 	r, err := c.Register(m)
 	if err != nil {

@@ -32,22 +32,28 @@ type plugin struct {
 	runtime   *supervisor.Runtime
 	shims     int // copies of the shim that are loaded
 	exiting   atomic.Bool
-	contexts  map[contextID]bool
+	contexts  map[contextID]bool // of the network
 	fused     fusions
+
+	rmaContexts map[contextID]bool // of the one-sided tables
+	verdict     *verdict           // nil until one of those is first asked for
 
 	mu        sync.Mutex // never held during a call into the engine
 	listeners map[uint64]listener
 	attempts  map[uint64]attempt
 	comms     map[*C.weft_comm]*comm
 	regions   map[uint64]region
+	meshes    map[*C.weft_mesh]*mesh
 }
 
 var core = plugin{
-	contexts:  make(map[contextID]bool),
-	listeners: make(map[uint64]listener),
-	attempts:  make(map[uint64]attempt),
-	comms:     make(map[*C.weft_comm]*comm),
-	regions:   make(map[uint64]region),
+	contexts:    make(map[contextID]bool),
+	rmaContexts: make(map[contextID]bool),
+	listeners:   make(map[uint64]listener),
+	attempts:    make(map[uint64]attempt),
+	comms:       make(map[*C.weft_comm]*comm),
+	regions:     make(map[uint64]region),
+	meshes:      make(map[*C.weft_mesh]*mesh),
 }
 
 var lastNumber atomic.Uint64
@@ -91,6 +97,8 @@ func (p *plugin) leave(exiting bool) {
 	}
 	defer hostLog.use(nil)
 	clear(p.contexts)
+	clear(p.rmaContexts)
+	p.verdict = nil
 	if !p.fused.outlivesUnload {
 		p.fused = fusions{}
 	}
@@ -116,7 +124,7 @@ func (p *plugin) openContext(id contextID) error {
 func (p *plugin) runtimeFor(owner contextID) (*supervisor.Runtime, error) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
-	if owner != sharedContext && !p.contexts[owner] && !p.exiting.Load() {
+	if owner != sharedContext && !p.isOpen(owner) && !p.exiting.Load() {
 		return nil, badArgument("context %#x is not open", uint64(owner))
 	}
 	err := p.ready()
@@ -127,9 +135,9 @@ func (p *plugin) runtimeFor(owner contextID) (*supervisor.Runtime, error) {
 func (p *plugin) finalize(owner contextID) error {
 	rt, err := p.closeContext(owner)
 	if rt != nil {
-		comms := p.forget(func(id contextID) bool { return id == owner })
+		free := p.forget(func(id contextID) bool { return id == owner })
 		rt.Release(uint64(owner))
-		freeAll(comms)
+		free()
 	}
 	return err
 }
@@ -138,15 +146,19 @@ func (p *plugin) finalize(owner contextID) error {
 func (p *plugin) closeContext(owner contextID) (*supervisor.Runtime, error) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
-	if !p.contexts[owner] {
+	if !p.isOpen(owner) {
 		return nil, nil
 	}
 	delete(p.contexts, owner)
-	if len(p.contexts) > 0 {
+	delete(p.rmaContexts, owner)
+	if len(p.contexts) > 0 || p.servesOneSided() {
 		return p.runtime, nil
 	}
 	return nil, p.stop()
 }
+
+// isOpen needs lifecycle held.
+func (p *plugin) isOpen(id contextID) bool { return p.contexts[id] || p.rmaContexts[id] }
 
 // start does nothing if the runtime is running. The caller holds lifecycle.
 func (p *plugin) start() error {
@@ -187,26 +199,40 @@ func (p *plugin) stop() error {
 	rt := p.runtime
 	p.runtime = nil
 	if p.exiting.Load() {
+		defer p.unmapWindows()
 		return rt.Stop() // other threads may still be using their comms, which therefore stay
 	}
-	defer freeAll(p.forget(func(contextID) bool { return true }))
+	free := p.forget(func(contextID) bool { return true })
+	defer free()
 	return rt.Stop()
 }
 
-// forget drops what the given contexts own from the tables, and returns their comms.
-func (p *plugin) forget(gone func(contextID) bool) (comms []*comm) {
+// forget drops what the given contexts own from the tables. Once its requests have
+// ended, the function that forget returns frees it.
+func (p *plugin) forget(gone func(contextID) bool) (free func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.listeners, func(_ uint64, l listener) bool { return gone(l.owner) })
 	maps.DeleteFunc(p.attempts, func(_ uint64, a attempt) bool { return gone(a.owner) })
 	maps.DeleteFunc(p.regions, func(_ uint64, r region) bool { return gone(r.comm.owner) })
+	var frees []func()
 	for key, c := range p.comms {
 		if gone(c.owner) {
 			delete(p.comms, key)
-			comms = append(comms, c)
+			frees = append(frees, c.free)
 		}
 	}
-	return comms
+	for key, m := range p.meshes {
+		if gone(m.owner) {
+			delete(p.meshes, key)
+			frees = append(frees, m.free)
+		}
+	}
+	return func() {
+		for _, free := range frees {
+			free()
+		}
+	}
 }
 
 // These reach one of the plugin's tables under its lock.

@@ -33,13 +33,14 @@ func (l logged) Unwrap() error { return l.error }
 // connectionFailure marks what the engine has warned of itself. It says nothing of a
 // close at either end, which deserves a warning only if NCCL is still waiting.
 func connectionFailure(err error) error {
-	if failure, ok := errors.AsType[*wire.Error](err); ok {
-		switch failure.Kind {
-		case wire.Closed, wire.PeerClosed, wire.Stopped:
-			return err
-		}
+	if failure, ok := errors.AsType[*wire.Error](err); ok && isClose(failure.Kind) {
+		return err
 	}
 	return logged{err}
+}
+
+func isClose(kind wire.Kind) bool {
+	return kind == wire.Closed || kind == wire.PeerClosed || kind == wire.Stopped
 }
 
 func badArgument(format string, args ...any) error {
@@ -83,7 +84,7 @@ func codeOf(err error) result {
 		return invalidArgument
 	case wire.Truncated, wire.Incompatible, wire.Closed:
 		return invalidUsage
-	case wire.PeerClosed, wire.PeerLost, wire.Refused, wire.Violation:
+	case wire.PeerClosed, wire.PeerLost, wire.Refused, wire.Violation, wire.Revoked:
 		return remoteError
 	case wire.Fabric, wire.Stopped:
 		return systemError

@@ -55,6 +55,11 @@ func (e *Endpoint) onListen(request listenRequest) {
 // Handle returns what a connector needs: [wire.HandleSize] bytes, not to be changed.
 func (l *Listener) Handle() []byte { return l.handle }
 
+// Dial starts to connect from the listener's domain, on behalf of its owner.
+func (l *Listener) Dial(handle wire.Handle, options DialOptions) (*Conn, error) {
+	return l.endpoint.Dial(l.owner, handle, options)
+}
+
 // Ready yields whenever Accept may have something to return, an error included.
 func (l *Listener) Ready() <-chan struct{} { return l.ready }
 

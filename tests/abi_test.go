@@ -45,7 +45,10 @@ func TestEveryABIVersion(t *testing.T) {
 }
 
 func TestOnlyTheTablesAreExported(t *testing.T) {
-	want := map[string][]string{coreFile: {"weft_core"}}
+	want := map[string][]string{
+		coreFile: {"weft_core"},
+		shimFile: {"ncclGinPlugin_v11", "ncclGinPlugin_v13", "ncclRmaPlugin_v13", "ncclRmaPlugin_v14"},
+	}
 	for version := 6; version <= 12; version++ {
 		want[shimFile] = append(want[shimFile], fmt.Sprint("ncclNetPlugin_v", version))
 	}

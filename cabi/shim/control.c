@@ -1,12 +1,6 @@
 // The control calls: each clears its outputs and passes to the core.
 #include "shim.h"
 
-#define ENTER()                     \
-  do {                              \
-    nccl_result_t result = enter(); \
-    if (result) return result;      \
-  } while (0)
-
 nccl_result_t net_devices(int *count) {
   *count = 0;
   if (is_refusing()) return *count = count_placeholders(), NCCL_SUCCESS;

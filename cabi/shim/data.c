@@ -1,9 +1,8 @@
 // The data path. It posts to the domain's mailbox and reads a request's state,
 // and enters Go only when a borrowed turn has found work, or to explain a failure.
 #include <limits.h>
-#include <stdlib.h>
 
-#include "shim.h"
+#include "requests.h"
 
 static inline bool can_post(const weft_comm *comm, bool sends) {
   return comm && !core->forked && comm->sends == sends && !comm->failure;
@@ -17,31 +16,13 @@ __attribute__((cold)) static nccl_result_t why_not(const char *call, const weft_
   return comm->failure;
 }
 
-// A comm has as many slots as it ever had requests pending at once.
-__attribute__((cold)) static weft_slot *make_slot(weft_comm *comm) {
-  weft_slot *slot = comm->slots < WEFT_PENDING_MAX ? calloc(1, sizeof *slot) : NULL;
-  if (!slot) return NULL;
-  slot->request.owner = comm;
-  slot->request.connection = comm->connection;
-  slot->next_made = comm->made;
-  comm->made = slot;
-  comm->slots++;
-  return slot;
-}
-
 // Returns NULL when the comm is full.
 static inline weft_request *take_request(weft_comm *comm, uint16_t op) {
-  weft_slot *slot = comm->spare;
-  if (slot) comm->spare = slot->next_spare;
-  else if (!(slot = make_slot(comm))) return NULL;
+  weft_slot *slot = take_slot(&comm->slots, WEFT_PENDING_MAX, comm);
+  if (unlikely(!slot)) return NULL;
+  slot->request.connection = comm->connection;
   slot->request.op = op;
   return &slot->request;
-}
-
-static inline void recycle(weft_comm *comm, weft_request *request) {
-  weft_slot *slot = (weft_slot *)request;
-  slot->next_spare = comm->spare;
-  comm->spare = slot;
 }
 
 static inline nccl_result_t post(weft_comm *comm, weft_request *request, int count, void **posted) {
@@ -91,13 +72,14 @@ nccl_result_t net_iflush(void *opaque, int count, void **data, int *sizes, void 
   if (unlikely(!can_post(comm, false))) return why_not("iflush", comm, false);
   if (unlikely(!is_group(count))) return bad_group("iflush", count);
   weft_request *request = take_request(comm, WEFT_FLUSH);
-  if (unlikely(!request)) return refuse(NCCL_INVALID_USAGE, "iflush: %d requests are pending already", comm->slots);
+  if (unlikely(!request))
+    return refuse(NCCL_INVALID_USAGE, "iflush: %d requests are pending already", comm->slots.count);
   int filled = 0;
   for (int i = 0; i < count; i++)
     if (sizes[i] > 0 && weft_region_is_gpu(regions[i]))
       request->buffers[filled++] = buffer(data[i], sizes[i], 0, regions[i]);
   if (filled) return post(comm, request, filled, posted);
-  recycle(comm, request);
+  recycle(&comm->slots, request);
   return NCCL_SUCCESS;
 }
 
@@ -114,20 +96,14 @@ nccl_result_t net_test(void *opaque, int *done, int *sizes) {
   if (unlikely(core->forked)) return enter();
   weft_comm *comm = request->owner;
 
-  uint32_t state = weft_state(request);
-  if (state == WEFT_PENDING) {
-    weft_mailbox *mailbox = comm->mailbox;
-    if (!weft_borrow(mailbox, request)) return NCCL_SUCCESS;
-    if (weft_find_work(mailbox)) core->turn(comm->engine);
-    weft_meet(mailbox, request);
-    if ((state = weft_state(request)) == WEFT_PENDING) return NCCL_SUCCESS;
-  }
+  uint32_t state = look_at(request, comm->mailbox, comm->engine);
+  if (state == WEFT_PENDING) return NCCL_SUCCESS;
   if (unlikely(state != WEFT_DONE)) return fail(comm, state);
 
   // NCCL gives a flush no room for sizes.
   if (sizes && request->op != WEFT_FLUSH)
     for (int i = 0; i < request->count; i++) sizes[i] = request->buffers[i].size;
-  recycle(comm, request);
+  recycle(&comm->slots, request);
   *done = 1;
   return NCCL_SUCCESS;
 }

@@ -157,3 +157,10 @@ nccl_result_t start(nccl_debug_logger_t logger, void **context, weft_cause *caus
   if (!result) pthread_once(&started_once, detach_at_end);
   return result;
 }
+
+nccl_result_t start_one_sided(nccl_debug_logger_t logger, void **context) {
+  ENTER();
+  nccl_result_t result = core->init_one_sided(logger, (uintptr_t *)context);
+  if (!result) pthread_once(&started_once, detach_at_end);
+  return result;
+}

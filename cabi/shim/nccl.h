@@ -9,7 +9,7 @@
 
 enum { NCCL_NET_MAX_DEVS_PER_NIC_V11 = 4, NCCL_NET_MAX_DEVS_PER_NIC_V12 = 8, NCCL_NET_ID_UNDEF = -1 };
 
-typedef enum { NCCL_NET_DEVICE_HOST = 0 } nccl_net_device_type;
+typedef enum { NCCL_NET_DEVICE_HOST = 0, NCCL_NET_DEVICE_GIN_PROXY = 2 } nccl_net_device_type;
 
 // Arguments that weft passes over: the profiler, GPU-side offload and traffic hints.
 typedef void (*nccl_profiler_callback_t)(void);

@@ -18,6 +18,13 @@ static int placeholders;  // NCCL 2.24 to 2.26 use only the copy that they ask f
 
 bool is_refusing(void) { return __atomic_load_n(&refused_inits, __ATOMIC_ACQUIRE) > 0; }
 
+bool has_refused(void) {
+  pthread_mutex_lock(&lock);
+  bool refused = refusal;
+  pthread_mutex_unlock(&lock);
+  return refused;
+}
+
 nccl_result_t net_init(nccl_debug_logger_t logger, void **context) {
   if (context) *context = NULL;
   use_logger(logger);

@@ -34,7 +34,7 @@ static int list_members(const weft_device *device, int *members, int room) {
 }
 
 #define DEFINE_PROPERTIES(version, fields, members)                                               \
-  static nccl_result_t properties_##version(int device, nccl_net_properties_##version##_t *out) { \
+  nccl_result_t properties_##version(int device, nccl_net_properties_##version##_t *out) {        \
     weft_device d;                                                                                \
     nccl_result_t result = net_describe(device, &d);                                              \
     if (result) return result;                                                                    \
@@ -116,20 +116,19 @@ static nccl_result_t irecv_v10(void *comm, int count, void **data, size_t *sizes
   return net_irecv(comm, count, data, sizes, tags, regions, request);
 }
 
-static char name[16] = "weft";
+char plugin_name[16] = "weft";
 
 // NCCL refuses a plugin whose name differs from NCCL_NET, and may compare the two before init.
 __attribute__((constructor)) static void choose_name(void) {
   static const char *const aliases[] = {"Libfabric", "OFI", "AWS Libfabric"};
   const char *wanted = getenv("NCCL_NET");
   for (size_t i = 0; wanted && i < sizeof aliases / sizeof *aliases; i++)
-    if (!strcasecmp(wanted, aliases[i])) strcpy(name, aliases[i]);
+    if (!strcasecmp(wanted, aliases[i])) strcpy(plugin_name, aliases[i]);
 }
 
-#define EXPORTED __attribute__((visibility("default")))
-#define EVERY_VERSION                                                                                        \
-  .name = name, .devices = net_devices, .reg_mr_dma_buf = net_register_dma_buf, .dereg_mr = net_deregister, \
-  .iflush = net_iflush, .test = net_test, .close_send = net_close, .close_recv = net_close,                 \
+#define EVERY_VERSION                                                                                              \
+  .name = plugin_name, .devices = net_devices, .reg_mr_dma_buf = net_register_dma_buf, .dereg_mr = net_deregister, \
+  .iflush = net_iflush, .test = net_test, .close_send = net_close, .close_recv = net_close,                        \
   .close_listen = net_close_listener
 
 EXPORTED nccl_net_v6_t ncclNetPlugin_v6 = {

@@ -26,6 +26,9 @@ type WindowOptions struct {
 	// Add adds to the 64-bit word at an offset, for a signal. Host memory needs
 	// none, and GPU memory takes no signals without it.
 	Add func(offset, value uint64)
+	// Watch says that the owner may be waiting for a signal. The peer's loss is then
+	// noticed and reported as if a request were pending.
+	Watch bool
 }
 
 // Window is the owner's end of a window.
@@ -97,6 +100,10 @@ func (c *Conn) Expose(out *Conn, region *Region, options WindowOptions) (*Window
 	h.windows[w.id] = w
 	c.oneSided().windows, region.windows = append(c.oneSided().windows, w), append(region.windows, w)
 	region.openWindows++
+	if options.Watch {
+		c.session.requests++
+		c.session.peer.Activate()
+	}
 	return w, nil
 }
 
@@ -181,6 +188,9 @@ func (w *Window) end() {
 	other := func(open *Window) bool { return open == w }
 	w.in.sided.windows, w.region.windows = slices.DeleteFunc(w.in.sided.windows, other), slices.DeleteFunc(w.region.windows, other)
 	delete(w.in.hub.windows, w.id)
+	if w.options.Watch {
+		w.in.session.requests--
+	}
 	w.region.openWindows--
 	w.region.checkUnused()
 	close(w.closed)

@@ -72,6 +72,9 @@ func Strict(profile string) Setup { return Faults().With(Env("STRICT_PROFILE=" +
 // GPU puts every buffer in memory that the CPU cannot read. Add it to Strict.
 var GPU = Env("STRICT_GPU=1").With(Options("gpu=1"))
 
+// GDRCopy gives that GPU a stand-in for GDRCopy, which one-sided transfers need.
+func GDRCopy() Setup { return Env("LD_PRELOAD=" + Built("libstrict-gdrcopy.so")) }
+
 // Libfabric runs the plugin on another version of libfabric, such as "2.6". It
 // skips the test unless a variable such as WEFT_TEST_LIBFABRIC_2_6 names its prefix.
 func Libfabric(t testing.TB, version string) Setup {

@@ -97,7 +97,10 @@ extern int abi;
 extern __thread void *context;  // what this thread passes to listen and connect
 extern int device;
 
+#define RUBBISH ((void *)0x5BAD5BAD)  // what an output holds before the call
+
 void plugin_load(void);
+void *plugin_symbol(const char *name);
 void plugin_unload(void);
 void plugin_open(void);   // loads, initialises and chooses the device
 void plugin_close(void);  // finalizes and unloads, and expects nothing to be left after either

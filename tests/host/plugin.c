@@ -20,13 +20,17 @@ static union {
   nccl_net_v12_t v12;
 } *table;
 
-#define RUBBISH ((void *)0x5BAD5BAD)
-
 void plugin_load(void) {
   char symbol[32];
   snprintf(symbol, sizeof symbol, "ncclNetPlugin_v%d", abi);
   CHECK((library = dlopen(plugin_path, RTLD_NOW | RTLD_LOCAL)), "%s", dlerror());
-  CHECK((table = dlsym(library, symbol)), "%s", dlerror());
+  table = plugin_symbol(symbol);
+}
+
+void *plugin_symbol(const char *name) {
+  void *symbol = dlsym(library, name);
+  CHECK(symbol, "%s", dlerror());
+  return symbol;
 }
 
 void plugin_unload(void) {

@@ -30,9 +30,6 @@ static atomic_int sessions;
 
 static bool fails(const char *call) { return !strcmp(getenv("STRICT_GDRCOPY_FAILS") ?: "", call); }
 
-// For tests: how many sessions are open.
-int strict_gdrcopy_sessions(void) { return sessions; }
-
 __attribute__((destructor)) static void check_exit(void) { REQUIRE(!sessions, "a session is open at exit"); }
 
 struct session *gdr_open(void) {

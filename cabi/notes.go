@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/flow"
+	"github.com/weft/weft/internal/wire"
+	"github.com/weft/weft/progress"
+)
+
+// A note is what one rank of a mesh tells another in a call that they all make.
+type note struct {
+	rank, ranks uint32 // at connect
+	window      uint64 // at a registration; 0: this rank has failed
+}
+
+// notes is the registered memory and the requests through which a mesh's ranks tell
+// each other. Both have a place for each send, and then one for each receive.
+type notes struct {
+	memory   []note
+	region   *endpoint.Region
+	requests []flow.Request
+	failure  error // of a connection; other requests may still be pending, so there are no more
+}
+
+func newNotes(conn *endpoint.Conn, ranks int) (*notes, error) {
+	memory := allocate[note](2 * ranks)
+	region, err := conn.Register(endpoint.Memory{Addr: uintptr(unsafe.Pointer(&memory[0])), Size: uintptr(len(memory)) * unsafe.Sizeof(note{})})
+	if err != nil {
+		deallocate(memory)
+		return nil, err
+	}
+	return &notes{memory: memory, region: region, requests: allocate[flow.Request](2 * ranks)}, nil
+}
+
+// exchange sends a note on each of out, and returns the one that came on each of in.
+func (n *notes) exchange(out, in []*endpoint.Conn, say func(i int) note) ([]note, error) {
+	refused, err := n.run(slices.Concat(out, in), func(i int, r *flow.Request) {
+		if r.Op = flow.Recv; i < len(out) {
+			r.Op, n.memory[i] = flow.Send, say(i)
+		}
+		r.Buffers[0] = flow.Buffer{Data: unsafe.Pointer(&n.memory[i]), Size: uint64(unsafe.Sizeof(note{})), Region: n.region.ID()}
+	})
+	if err := cmp.Or(err, refused); err != nil {
+		return nil, err
+	}
+	return slices.Clone(n.memory[len(out):]), nil
+}
+
+// run posts a request on each connection, and waits for them all. It gives up when a
+// connection fails, because other ranks may have given up too. A request that fails
+// by itself is refused, and harms nothing.
+func (n *notes) run(conns []*endpoint.Conn, fill func(i int, r *flow.Request)) (refused, err error) {
+	if n.failure != nil {
+		return nil, n.failure
+	}
+	var pending []progress.Pending
+	places := make(map[*flow.Request]*endpoint.Conn, len(conns))
+	for i, conn := range conns {
+		r := &n.requests[i]
+		*r = flow.Request{Connection: conn.ID(), Count: 1}
+		fill(i, r)
+		conn.Engine().Post(r)
+		pending, places[r] = append(pending, progress.Pending{Engine: conn.Engine(), Request: r}), conn
+	}
+	for len(pending) > 0 && n.failure == nil {
+		progress.Wait(nil, pending...)
+		pending = slices.DeleteFunc(pending, func(p progress.Pending) bool {
+			done, kind := p.Request.Result()
+			switch conn := places[p.Request]; {
+			case kind == 0:
+			case conn.Err() != nil:
+				n.failure = cmp.Or(n.failure, connectionFailure(conn.Err()))
+			default:
+				refused = &wire.Error{Kind: kind, Peer: conn.Peer(), Cause: "refused a request"}
+			}
+			return done
+		})
+	}
+	return refused, n.failure
+}
+
+// free follows the end of the connections.
+func (n *notes) free() {
+	n.region.Release()
+	// A domain that is stuck may yet write to a request, which is then better lost.
+	for i := range n.requests {
+		if done, _ := n.requests[i].Result(); !done && n.requests[i].Count > 0 {
+			return
+		}
+	}
+	deallocate(n.memory)
+	deallocate(n.requests)
+}
