@@ -46,7 +46,8 @@ static int get_pointer_attribute(void *value, int attribute, void *address) {
 }
 
 // NCCL creates virtual memory, reserves addresses for it and maps it, in that order and on one
-// thread. Here reserving does it all.
+// thread. Here reserving does it all. For windows it also reserves one vast range to map memory
+// into a second time. That range is device memory of its own, which is enough across hosts.
 
 enum { PINNED = 1, ON_DEVICE = 1 };
 
@@ -55,7 +56,7 @@ typedef struct {
   char rest[16];
 } memory_properties_t;
 
-static __thread bool created_on_device;
+static __thread bool created_on_host;
 
 static int get_handle(uint64_t *handle) {
   *handle = 1;
@@ -63,12 +64,13 @@ static int get_handle(uint64_t *handle) {
 }
 
 static int create_memory(uint64_t *handle, size_t size, const memory_properties_t *properties) {
-  created_on_device = properties->location == ON_DEVICE;
+  created_on_host = properties->location != ON_DEVICE;
   return get_handle(handle);
 }
 
 static int reserve_addresses(void **start, size_t size) {
-  *start = memory_new(size, created_on_device);
+  *start = memory_new(size, !created_on_host);
+  created_on_host = false;
   return SUCCESS;
 }
 
@@ -133,6 +135,7 @@ static const struct {
     {"cuMemSetAccess", succeed},
     {"cuMemUnmap", succeed},
     {"cuPointerGetAttribute", get_pointer_attribute},
+    {"cuStreamBatchMemOp", enqueue_word_operations},
 };
 
 static void *find_function(const char *name) {

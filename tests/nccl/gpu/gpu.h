@@ -75,6 +75,11 @@ void *view(const void *address);  // where the CPU can reach a byte, which may b
 typedef struct stream stream_t;
 void stream_enqueue(stream_t *stream, void (*run)(void *), void *argument);
 
+// words.c
+
+struct word_operation;
+int enqueue_word_operations(stream_t *stream, unsigned count, const struct word_operation *operations);
+
 // kernel.c
 
 void kernel_launch(stream_t *stream, const void *arguments, size_t size);

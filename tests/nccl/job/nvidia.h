@@ -34,6 +34,23 @@ int ncclCommDeregister(communicator_t comm, void *handle);
 __attribute__((weak)) int ncclCommShrink(communicator_t comm, int *excluded, int count, communicator_t *rest,
                                          void *config, int flags);
 
+// NULL before NCCL 2.29.
+typedef struct window *window_t;
+typedef struct {
+  int count, peer, signal, context;
+} signal_wait_t;
+enum { NCCL_WINDOW_SYMMETRIC = 1 };
+#define SINCE_29 __attribute__((weak))
+SINCE_29 int ncclCommWindowRegister(communicator_t comm, void *buffer, size_t size, window_t *window, int flags);
+SINCE_29 int ncclCommWindowDeregister(communicator_t comm, window_t window);
+SINCE_29 int ncclPutSignal(const void *data, size_t count, int type, int peer, window_t window, size_t offset, int signal,
+                           int context, unsigned flags, communicator_t comm, cuda_stream_t stream);
+SINCE_29 int ncclSignal(int peer, int signal, int context, unsigned flags, communicator_t comm, cuda_stream_t stream);
+SINCE_29 int ncclWaitSignal(int count, signal_wait_t *waits, communicator_t comm, cuda_stream_t stream);
+
+int ncclMemAlloc(void **start, size_t size);
+int ncclMemFree(void *start);
+
 int ncclGroupStart(void);
 int ncclGroupEnd(void);
 int ncclSend(const void *data, size_t count, int type, int peer, communicator_t comm, cuda_stream_t stream);
