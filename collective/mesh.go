@@ -3,7 +3,6 @@ package collective
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
@@ -50,7 +49,7 @@ const (
 
 // A question opens a TCP connection between two ranks of a group.
 type question struct {
-	Secret   string
+	rendezvous.Credential
 	Group    string
 	Roster   string // a digest of its members
 	From     int
@@ -75,11 +74,7 @@ type answer struct {
 	Growing    bool        `json:",omitempty"` // this follower is inside Grow
 }
 
-const (
-	leastPatience = time.Second
-	// strangerPatience is how long a new connection may take to ask its question.
-	strangerPatience = time.Minute
-)
+const leastPatience = time.Second
 
 func newMesh(rt *weft.Runtime, desk *rendezvous.Desk, o options) *mesh {
 	m := &mesh{options: o, rt: rt, desk: desk,
@@ -93,7 +88,7 @@ func (m *mesh) start(table rendezvous.Table, listener net.Listener, rank int) *G
 	m.secret, m.hide = table.Secret, inspect.Register(m.describe)
 	g := m.form(cmp.Or(table.Group, "job"), pointersTo(table.Members), rank)
 	if m.listener = listener; listener != nil {
-		m.serving.Go(func() { record.Serve(listener, 2*rendezvous.MaxRanks, m.serve) })
+		m.serving.Go(func() { rendezvous.Answer(m.open, listener, m.secret, m.respond) })
 	}
 	return g
 }
@@ -133,20 +128,6 @@ func (m *mesh) remove(id string, g *Group) {
 		}
 		m.serving.Wait()
 	}
-}
-
-func (m *mesh) serve(stream net.Conn) {
-	unbind := context.AfterFunc(m.open, func() { _ = stream.Close() })
-	defer unbind()
-	_ = stream.SetReadDeadline(time.Now().Add(strangerPatience))
-	q, err := record.Read[question](stream, record.Small)
-	_ = stream.SetReadDeadline(time.Time{})
-	if err == nil && subtle.ConstantTimeCompare([]byte(q.Secret), []byte(m.secret)) == 1 {
-		if kept := m.respond(stream, q); kept {
-			return
-		}
-	}
-	_ = stream.Close()
 }
 
 // respond tells whether the stream has become a link's.
@@ -215,13 +196,13 @@ func (g *Group) ask(ctx context.Context, rank int, q question) (answer, net.Conn
 	if timeout := g.mesh.rt.PeerTimeout(); timeout > 0 {
 		q.Patience = max(timeout, leastPatience)
 	}
-	stream, err := g.members[rank].Dial(ctx, q.Patience)
+	stream, err := g.members[rank].Call(ctx, q.Patience, q)
 	if err != nil {
 		return answer{}, nil, unreachable(err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	var reply answer
-	for err = record.Write(stream, q); err == nil && reply.Verdict == verdictWait; {
+	for err == nil && reply.Verdict == verdictWait {
 		if q.Patience > 0 {
 			_ = stream.SetReadDeadline(time.Now().Add(q.Patience))
 		}

@@ -73,8 +73,8 @@ const (
 	mostOthers = 64
 )
 
-// Dial connects to a member at whichever of its addresses answers. A timeout of 0 is none.
-func (m *Member) Dial(ctx context.Context, timeout time.Duration) (net.Conn, error) {
+// dial connects to a member at whichever of its addresses answers. A timeout of 0 is none.
+func (m *Member) dial(ctx context.Context, timeout time.Duration) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: timeout}
 	if len(m.Others) == 0 || m.Machine == machine() {
 		return dialer.DialContext(ctx, "tcp", string(m.Address))

@@ -9,7 +9,7 @@
 //
 // Read rendezvous.go first, for the records. desk.go is what a process holds,
 // guest.go and watch.go are the two sides that call, search.go is how they find
-// doors, and door.go is the side that answers.
+// doors, and door.go is the side that answers. call.go is how ranks reach each other afterwards.
 package rendezvous
 
 import "github.com/weft/weft/internal/base/record"

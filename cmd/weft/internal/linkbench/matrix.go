@@ -67,13 +67,12 @@ func RunMatrix(ctx context.Context, rt *weft.Runtime, place launcher.Place, o Ma
 	if err != nil {
 		return nil, err
 	}
-	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	m := member{rt, table, make(chan call)}
+	defer m.answer(listener)()
 	ranks := oneForEachHost(table.Members)
 	if !slices.Contains(ranks, place.Rank) {
 		return nil, nil
 	}
-	m := member{rt, table, listener}
 	if place.Rank != 0 {
 		control, err := m.accept(joining, controlRound)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/weft/weft"
@@ -19,8 +20,14 @@ const latencySize = 8
 
 // hello opens a TCP stream between two ranks.
 type hello struct {
-	Secret string
-	Round  int
+	rendezvous.Credential
+	Round int
+}
+
+// A call is a stream that another rank has opened for a round.
+type call struct {
+	stream net.Conn
+	round  int
 }
 
 type order struct {
@@ -38,9 +45,9 @@ type outcome struct {
 
 // A member is a rank of a matrix.
 type member struct {
-	rt       *weft.Runtime
-	table    rendezvous.Table
-	listener net.Listener
+	rt    *weft.Runtime
+	table rendezvous.Table
+	calls chan call
 }
 
 // obey tells rank 0 what rails there are, and then measures what it says.
@@ -124,33 +131,41 @@ func (m member) dial(ctx context.Context, rank, round int) (net.Conn, error) {
 	if rank < 0 || rank >= len(m.table.Members) {
 		return nil, record.ErrForeign
 	}
-	stream, err := new(net.Dialer).DialContext(ctx, "tcp", string(m.table.Members[rank].Address))
-	if err != nil {
-		return nil, err
-	}
-	if err := record.Write(stream, hello{m.table.Secret, round}); err != nil {
-		_ = stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	return m.table.Members[rank].Call(ctx, 0, hello{rendezvous.Credential{Secret: m.table.Secret}, round})
 }
 
-// accept passes over strangers, and callers from rounds that were given up.
-func (m member) accept(ctx context.Context, round int) (net.Conn, error) {
-	const helloPatience = time.Second
-	deadline, _ := ctx.Deadline()
-	if tcp, ok := m.listener.(*net.TCPListener); ok {
-		_ = tcp.SetDeadline(deadline) // fails only once it is closed, as Accept then does
+// answer hands the calls of other ranks to accept, until stop is called.
+func (m member) answer(listener net.Listener) (stop func()) {
+	open, cancel := context.WithCancel(context.Background())
+	var answering sync.WaitGroup
+	answering.Go(func() {
+		rendezvous.Answer(open, listener, m.table.Secret, func(stream net.Conn, h hello) (kept bool) {
+			select {
+			case m.calls <- call{stream, h.Round}:
+				return true
+			case <-open.Done():
+				return false
+			}
+		})
+	})
+	return func() {
+		cancel()
+		_ = listener.Close()
+		answering.Wait()
 	}
+}
+
+// accept passes over callers from rounds that were given up.
+func (m member) accept(ctx context.Context, round int) (net.Conn, error) {
 	for {
-		stream, err := m.listener.Accept()
-		if err != nil {
-			return nil, err
+		select {
+		case c := <-m.calls:
+			if c.round == round {
+				return c.stream, nil
+			}
+			_ = c.stream.Close()
+		case <-ctx.Done():
+			return nil, record.Ended(ctx)
 		}
-		_ = stream.SetDeadline(time.Now().Add(helloPatience))
-		if heard, err := record.Read[hello](stream, record.Small); err == nil && heard == (hello{m.table.Secret, round}) {
-			return stream, stream.SetDeadline(time.Time{})
-		}
-		_ = stream.Close()
 	}
 }
