@@ -21,6 +21,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 	"github.com/weft/weft/tests/strict"
 )
 
@@ -326,7 +327,7 @@ func putProcess(ctx context.Context, rt *weft.Runtime) {
 }
 
 // putter starts a putProcess, and returns once it is in mid-put. s.remote is a window of its own.
-func (r rig) putter() (*jobtest.Process, shared) {
+func (r rig) putter() (*process.Process, shared) {
 	process := jobtest.Start(r.T, nil, "put", r.listener.Addr().String())
 	s := shared{rig: r, far: r.alloc(r.server, make([]byte, large)), local: r.alloc(r.server, make([]byte, large))}
 	var err error

@@ -14,67 +14,37 @@ import (
 
 	"github.com/weft/weft/collective"
 	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/tests/harness"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
-// A cluster is hosts in namespaces. Host h has 198.18.r.h+1 on its interface ethr,
-// which is plugged into switch r. On each, the name "meet" has the first two hosts.
+// A cluster is hosts in namespaces, on each of which the name "meet" has the first two.
 type cluster struct {
-	t        *testing.T
-	switches *jobtest.Process
-	hosts    []*jobtest.Process
+	*harness.Cluster
+	t     *testing.T
+	names string // the file that they take for /etc/hosts
 }
 
 func newCluster(t *testing.T, hosts, rails int) cluster {
 	if exec.Command("unshare", "--net", "--mount", "ip", "link").Run() != nil {
 		t.Skip("namespaces are not allowed here")
 	}
-	names := t.TempDir() + "/hosts"
-	if err := os.WriteFile(names, []byte("198.18.0.1 meet\n198.18.0.2 meet\n"), 0o600); err != nil {
+	c := cluster{harness.NewCluster(t, hosts, rails), t, t.TempDir() + "/hosts"}
+	if err := os.WriteFile(c.names, fmt.Appendf(nil, "%s meet\n%s meet\n", c.Address(0, 0), c.Address(1, 0)), 0o600); err != nil {
 		t.Fatal(err)
-	}
-	hold := func() *jobtest.Process {
-		p := jobtest.StartCommand(t, nil, "unshare", "--net", "--mount", "sh", "-ec", `ip link set lo up; mount --bind "$0" /etc/hosts; echo ready; exec sleep 600`, names)
-		p.Await("ready")
-		return p
-	}
-	c := cluster{t: t, switches: hold()}
-	for rail := range rails {
-		c.shell(c.switches, "ip link add switch%d up type bridge", rail)
-	}
-	for host := range hosts {
-		c.hosts = append(c.hosts, hold())
-		for rail := range rails {
-			c.shell(c.switches, "ip link add port%d-%d up master switch%[2]d type veth peer name eth%[2]d netns %d", host, rail, c.hosts[host].Process.Pid)
-			c.shell(c.hosts[host], "ip address add 198.18.%d.%d/24 dev eth%[1]d; ip link set eth%[1]d up", rail, host+1)
-		}
-	}
-	for _, host := range c.hosts {
-		c.shell(host, "until [ $(ip -brief link | grep -c 'eth.* UP ') = %d ]; do sleep 0.05; done", rails)
 	}
 	return c
 }
 
-func (c cluster) enter(host *jobtest.Process, env []string, command ...string) *jobtest.Process {
-	return jobtest.StartCommand(c.t, env, "nsenter", append([]string{"--net", "--mount", "--target", strconv.Itoa(host.Process.Pid)}, command...)...)
-}
-
-func (c cluster) shell(host *jobtest.Process, format string, args ...any) {
-	c.t.Helper()
-	c.enter(host, nil, "sh", "-ec", fmt.Sprintf(format, args...)).Exits(0)
-}
-
-// cut unplugs a host's cable at the far end, so that the host sees nothing but silence.
-func (c cluster) cut(host, rail int) {
-	c.shell(c.switches, "ip link set port%d-%d nomaster", host, rail)
-}
-
-func (c cluster) start(host int, place launcher.Place, role string, env ...string) *jobtest.Process {
-	return c.enter(c.hosts[host], append(place.Environment(), env...), "env", "-u", "FI_TCP_IFACE", "-u", "FI_NET_IFACE", os.Args[0], role)
+func (c cluster) start(host int, place launcher.Place, role string, env ...string) *process.Process {
+	const script = `mount --bind "$0" /etc/hosts; unset FI_TCP_IFACE FI_NET_IFACE; exec "$@"`
+	cmd := jobtest.Command(append(place.Environment(), env...), "unshare", "--mount", "sh", "-ec", script, c.names, os.Args[0], role)
+	return process.Start(c.t, cmd, process.Hooks{Launch: c.Machines[host].Start})
 }
 
 // startJob starts a rank on each of the given hosts.
-func (c cluster) startJob(hosts []int, rendezvous, role string, env ...string) (ranks []*jobtest.Process) {
+func (c cluster) startJob(hosts []int, rendezvous, role string, env ...string) (ranks []*process.Process) {
 	for rank, host := range hosts {
 		ranks = append(ranks, c.start(host, launcher.Place{Rank: rank, Size: len(hosts), Rendezvous: rendezvous}, role, env...))
 	}
@@ -83,7 +53,7 @@ func (c cluster) startJob(hosts []int, rendezvous, role string, env ...string) (
 
 func bytesSent() (sent float64, err error) {
 	table, err := os.ReadFile("/proc/self/net/dev")
-	if _, row, _ := strings.Cut(string(table), "eth0:"); err == nil {
+	if _, row, _ := strings.Cut(string(table), harness.Rail(0)+":"); err == nil {
 		sent, err = strconv.ParseFloat(strings.Fields(row)[8], 64)
 	}
 	return sent, err
@@ -155,7 +125,7 @@ func TestRendezvousOutlivesItsHostAndOnlyAQuorumGoesOn(t *testing.T) {
 			c, env := newCluster(t, 3, 1), []string{"QUORUM=2", "WEFT_PEER_TIMEOUT=3s"}
 			ranks := c.startJob([]int{0, 2, 1}, address, "elastic", env...)
 			awaitGroup(t, ranks...)
-			c.cut(0, 0)
+			c.Cut(harness.DropBoth, 0, 0)
 			ranks[0].Await("there is no quorum")
 			awaitGroup(t, ranks[1:]...)
 			c.start(2, launcher.Place{Size: 3, Rendezvous: address}, "elastic", env...).Await("working in 3: [1 2 0]")
@@ -187,13 +157,13 @@ func pauseAt(stage string) {
 func TestRanksFirstConnectAfterTheCableOnWhichTheyMetIsCut(t *testing.T) {
 	t.Parallel()
 	c, signals := newCluster(t, 2, 2), t.TempDir()
-	ranks := c.startJob([]int{0, 1}, "198.18.0.1:7000", "late", "SIGNALS="+signals, "WEFT_RAILS=eth0,eth1")
+	ranks := c.startJob([]int{0, 1}, "198.18.0.1:7000", "late", "SIGNALS="+signals, "WEFT_RAILS=rail0,rail1")
 	for _, stage := range []string{"joined", "counted"} {
 		for _, p := range ranks {
 			p.Await(stage)
 		}
 		if stage == "joined" {
-			c.cut(1, 0)
+			c.Cut(harness.DropBoth, 1, 0)
 		}
 		if err := os.WriteFile(signals+"/"+stage, nil, 0o600); err != nil {
 			t.Fatal(err)

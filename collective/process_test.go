@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 // rankProcess reduces vectors of a given length until the group has a given
@@ -168,7 +169,7 @@ func TestTorchrunKeepsItsOwnPort(t *testing.T) {
 	}
 	defer taken.Close()
 	host, port, _ := net.SplitHostPort(taken.Addr().String())
-	start := func(rank string) *jobtest.Process {
+	start := func(rank string) *process.Process {
 		return jobtest.Start(t, []string{"RANK=" + rank, "WORLD_SIZE=2", "MASTER_ADDR=" + host, "MASTER_PORT=" + port}, "10", "2")
 	}
 	one := start("1")

@@ -17,6 +17,7 @@ import (
 	"github.com/weft/weft/collective"
 	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 // A role is what a child process does once it has joined. It closes the group.
@@ -65,14 +66,14 @@ func elastic(ctx context.Context, g *collective.Group) error {
 }
 
 // awaitGroup waits until the latest group that each process has named is the same one, of them all.
-func awaitGroup(t *testing.T, ranks ...*jobtest.Process) {
+func awaitGroup(t *testing.T, ranks ...*process.Process) {
 	t.Helper()
 	defer func() {
 		for i := 0; t.Failed() && i < len(ranks); i++ {
 			t.Log(ranks[i].Output())
 		}
 	}()
-	latest := func(p *jobtest.Process) string {
+	latest := func(p *process.Process) string {
 		output := p.Output()
 		return output[strings.LastIndex(output, "\n")+1:]
 	}
@@ -89,7 +90,7 @@ func awaitGroup(t *testing.T, ranks ...*jobtest.Process) {
 // The second death of each round falls before, in or after the others' Shrink or Grow.
 func TestAnyRankIsReplacedWhateverElseDies(t *testing.T) {
 	place := launcher.Place{Size: 4, Rendezvous: jobtest.Address(t)}
-	ranks, random := make([]*jobtest.Process, place.Size), rand.New(rand.NewPCG(5, 6))
+	ranks, random := make([]*process.Process, place.Size), rand.New(rand.NewPCG(5, 6))
 	restart := func(rank int) {
 		if ranks[rank] != nil {
 			ranks[rank].Kill()
@@ -110,7 +111,7 @@ func TestAnyRankIsReplacedWhateverElseDies(t *testing.T) {
 }
 
 func TestNewProcessesWithEveryRankStillJoinTheRunningJob(t *testing.T) {
-	var ranks []*jobtest.Process
+	var ranks []*process.Process
 	for address := jobtest.Address(t); len(ranks) < 4; awaitGroup(t, ranks...) {
 		for rank := range 2 {
 			ranks = append(ranks, jobtest.Start(t, launcher.Place{Rank: rank, Size: 2, Rendezvous: address}.Environment(), "elastic"))

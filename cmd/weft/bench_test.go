@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/cmd/weft/internal/linkbench"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 func TestBenchOnOneHost(t *testing.T) {
@@ -25,7 +26,7 @@ func TestBenchOfWindows(t *testing.T) {
 	}
 }
 
-func listenForBench(t *testing.T) (listener *jobtest.Process, address string) {
+func listenForBench(t *testing.T) (listener *process.Process, address string) {
 	listener = jobtest.Start(t, nil, "bench", "--listen", "127.0.0.1:0", "--device", "0")
 	return listener, strings.TrimPrefix(listener.Await("Listening at "), "Listening at ")
 }

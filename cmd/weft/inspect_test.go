@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/collective"
 	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 const roleVariable = "WEFT_TEST_ROLE"
@@ -143,7 +144,7 @@ func TestInspectFindsTheHoldup(t *testing.T) {
 
 func TestInspectSeesAJobStuckInJoin(t *testing.T) {
 	env, address := []string{"WEFT_INSPECT_DIR=" + t.TempDir()}, jobtest.Address(t)
-	start := func(rank int) *jobtest.Process {
+	start := func(rank int) *process.Process {
 		place := launcher.Place{Rank: rank, Size: 4, Job: t.Name(), Rendezvous: address}
 		p := jobtest.Start(t, slices.Concat(place.Environment(), env, []string{roleVariable + "=idle"}))
 		p.Await("open")

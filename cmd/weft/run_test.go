@@ -12,16 +12,17 @@ import (
 
 	"github.com/weft/weft/cmd/weft/internal/collbench"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
-func startRanks(t *testing.T, script string, flags ...string) *jobtest.Process {
+func startRanks(t *testing.T, script string, flags ...string) *process.Process {
 	return jobtest.Start(t, nil, append(append([]string{"run"}, flags...), "--", "sh", "-c", script)...)
 }
 
 // sleeper is a rank with a child of its own, whose number it prints.
 const sleeper = `sleep 100 & echo "child $!"; wait`
 
-func awaitChildren(p *jobtest.Process, count int) (pids []string) {
+func awaitChildren(p *process.Process, count int) (pids []string) {
 	for range count {
 		pids = append(pids, strings.TrimPrefix(p.Await("child "), "child "))
 	}
@@ -66,7 +67,7 @@ func TestRunStopsAllWhenOneFails(t *testing.T) {
 
 func TestRunRestartsARankAndKeepsTheOthers(t *testing.T) {
 	// Rank 1 fails twice, and rank 0 runs until it has been tried a given number of times.
-	run := func(restarts, tries string) *jobtest.Process {
+	run := func(restarts, tries string) *process.Process {
 		log := t.TempDir() + "/tries"
 		return startRanks(t, `touch `+log+`; tried() { [ $(wc -l <`+log+`) -ge $1 ]; }
 			[ $RANK = 0 ] || { echo >>`+log+`; tried 3 || exit 7; }

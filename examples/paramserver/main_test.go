@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 func TestMain(m *testing.M) { jobtest.Main(m, main) }
@@ -15,7 +16,7 @@ func TestClientsJoinDieAndReturn(t *testing.T) {
 	env := []string{"WEFT_PEER_TIMEOUT=2s"}
 	server := jobtest.Start(t, env, "-listen", "127.0.0.1:0")
 	address := strings.TrimPrefix(server.Await("listening on "), "listening on ")
-	client := func(name, steps string) *jobtest.Process {
+	client := func(name, steps string) *process.Process {
 		return jobtest.Start(t, env, "-dial", address, "-name", name, "-steps", steps)
 	}
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/job/launcher"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 func TestMain(m *testing.M) { jobtest.Main(m, main) }
@@ -22,12 +23,12 @@ func TestTrainingSurvivesTheLossOfRankZero(t *testing.T) {
 // The test restarts the ranks itself, so that the rendezvous dies with rank 0.
 func TestTrainingEndsAlikeOnRanksThatWereKilledInTurn(t *testing.T) {
 	place := launcher.Place{Size: 3, Rendezvous: jobtest.Address(t)}
-	start := func(rank int, stepTime string) *jobtest.Process {
+	start := func(rank int, stepTime string) *process.Process {
 		place.Rank = rank
 		return jobtest.Start(t, place.Environment(), "-step-time", stepTime)
 	}
 	// The rank that is killed last is slow, so that on any machine the others return in time.
-	ranks := []*jobtest.Process{start(0, "0"), start(1, "0"), start(2, "400ms")}
+	ranks := []*process.Process{start(0, "0"), start(1, "0"), start(2, "400ms")}
 	for _, p := range ranks {
 		p.Await("training on 3 ranks")
 	}

@@ -1,11 +1,8 @@
 package chaos
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/tests/harness"
+	"github.com/weft/weft/tests/process"
 )
 
 // A puppet is a process that runs tests/host/scenarios/puppet.c. It checks every
@@ -25,7 +23,7 @@ type puppet struct {
 	host     string
 	network  harness.Network
 	machine  int
-	cmd      *exec.Cmd
+	process  *process.Process
 	commands *os.File
 	killed   atomic.Bool
 	exited   chan struct{}
@@ -55,10 +53,14 @@ func startPuppet(t *testing.T, network harness.Network, machine int, setup harne
 		exited: make(chan struct{}), events: make(map[subject][]event),
 	}
 	on, rails := network.Place(machine)
-	p.cmd = rails.With(setup).Command("puppet verbose=1 hostname=" + p.host)
-	if err := p.start(on); err != nil {
-		t.Fatalf("start %s: %v", p.cmd, err)
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
 	}
+	cmd := rails.With(setup).Command("puppet verbose=1 hostname=" + p.host)
+	p.commands, cmd.ExtraFiles = ours, []*os.File{theirs}
+	p.process = on.StartHost(t, cmd, p.note, func(string) {})
+	go p.awaitExit()
 	t.Cleanup(func() {
 		p.kill()
 		p.commands.Close()
@@ -69,40 +71,10 @@ func startPuppet(t *testing.T, network harness.Network, machine int, setup harne
 	return p
 }
 
-func (p *puppet) start(on *harness.Machine) error {
-	theirs, ours, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer theirs.Close()
-	p.commands, p.cmd.ExtraFiles = ours, []*os.File{theirs}
-	checkpoints, err := p.cmd.StdinPipe()
-	if err != nil {
-		return err
-	}
-	output, err := p.cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	p.cmd.Stderr = p.cmd.Stdout
-	if err := on.Start(p.cmd); err != nil {
-		return err
-	}
-	go p.follow(output, checkpoints)
-	return nil
-}
-
-func (p *puppet) follow(output io.Reader, checkpoints io.Writer) {
+func (p *puppet) awaitExit() {
 	defer close(p.exited)
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if strings.HasPrefix(lines.Text(), "@") {
-			_, _ = checkpoints.Write([]byte{'\n'}) // Wait reports a process that has died
-		} else {
-			p.note(lines.Text())
-		}
-	}
-	err := p.cmd.Wait()
-	status := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	err := p.process.Wait()
+	status := p.process.ProcessState.Sys().(syscall.WaitStatus)
 	if err != nil && (!p.killed.Load() || status.Signal() != syscall.SIGKILL) {
 		p.t.Errorf("%s: %v", p, err)
 	}
@@ -123,7 +95,7 @@ func (p *puppet) note(line string) {
 
 func (p *puppet) String() string { return fmt.Sprintf("%s (process %d)", p.host, p.pid()) }
 
-func (p *puppet) pid() int { return p.cmd.Process.Pid }
+func (p *puppet) pid() int { return p.process.Process.Pid }
 
 func (p *puppet) tell(verb string, id int64, argument string) {
 	_, _ = fmt.Fprintln(p.commands, verb, id, argument) // Wait reports a process that has died
@@ -154,7 +126,7 @@ func (p *puppet) gone() bool {
 	}
 }
 
-func (p *puppet) signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) } // it may have exited
+func (p *puppet) signal(s syscall.Signal) { p.process.Signal(s) }
 
 func (p *puppet) kill() {
 	p.killed.Store(true)

@@ -194,13 +194,3 @@ func (m *Machine) Within(f func() error) error {
 		return f()
 	})
 }
-
-// Command returns the host's command for a scenario of one rank, for a test
-// that talks to that rank itself. Start it with [Machine.Start].
-func (s Setup) Command(scenario string) *exec.Cmd {
-	arguments := Job{Scenario: scenario, Setup: s}.arguments()
-	cmd := exec.Command(arguments[0], append(arguments[1:], "rank=0")...)
-	cmd.Env = append(plainEnvironment(), s.Env...)
-	cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
-	return cmd
-}

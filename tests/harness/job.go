@@ -1,10 +1,8 @@
 package harness
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/tests/process"
 )
 
 // A Job is one run of a scenario.
@@ -37,17 +37,15 @@ type Rank struct {
 	Machine *Machine
 	Peers   []*Rank // all the job's ranks, this one included
 
-	cmd    *exec.Cmd
-	resume io.Writer
-	output io.Reader
-	killed chan struct{}
+	process *process.Process
+	killed  chan struct{}
 }
 
 // PID returns the rank's process ID.
-func (r *Rank) PID() int { return r.cmd.Process.Pid }
+func (r *Rank) PID() int { return r.process.Process.Pid }
 
 // Signal sends a signal, such as SIGSTOP, to a rank that is still there.
-func (r *Rank) Signal(signal syscall.Signal) { _ = r.cmd.Process.Signal(signal) }
+func (r *Rank) Signal(signal syscall.Signal) { r.process.Signal(signal) }
 
 // Kill ends the rank on purpose, which does not fail the job. Call it once.
 func (r *Rank) Kill() {
@@ -59,8 +57,8 @@ func (r *Rank) Kill() {
 // test if a rank fails, and shows a command that runs the job by hand.
 func (j Job) Run(t testing.TB) string {
 	t.Helper()
-	ranks := j.start(t)
 	var log transcript
+	ranks := j.start(t, &log)
 	abandon := func(why string) {
 		log.fail(why)
 		for _, r := range ranks {
@@ -73,7 +71,7 @@ func (j Job) Run(t testing.TB) string {
 	var running sync.WaitGroup
 	for _, r := range ranks {
 		running.Go(func() {
-			if err := j.follow(r, &log); err != nil {
+			if err := r.wait(); err != nil {
 				abandon(fmt.Sprintf("rank %d: %v", r.Number, err))
 			}
 		})
@@ -105,7 +103,7 @@ func (j Job) byHand() string {
 	return strings.Join(append(words, j.arguments()...), " ")
 }
 
-func (j Job) start(t testing.TB) []*Rank {
+func (j Job) start(t testing.TB, log *transcript) []*Rank {
 	t.Helper()
 	arguments := j.arguments()
 	ranks := make([]*Rank, cmp.Or(j.Ranks, rankCounts[arguments[2]]))
@@ -117,51 +115,65 @@ func (j Job) start(t testing.TB) []*Rank {
 		machines = []*Machine{NewMachine(t)}
 	}
 	sockets := mesh(t, len(ranks))
+	started := make(chan struct{}) // an action may use any of the ranks
 	for n := range ranks {
-		cmd := exec.Command(arguments[0], append(arguments[1:], fmt.Sprint("rank=", n))...)
-		cmd.Env = slices.Concat(plainEnvironment(), j.Setup.Env, j.RankEnv[n])
+		r := &Rank{Number: n, Machine: machines[n%len(machines)], Peers: ranks, killed: make(chan struct{})}
+		cmd := j.command(n)
 		cmd.ExtraFiles = sockets[n]
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		r := &Rank{Number: n, Machine: machines[n%len(machines)], Peers: ranks, cmd: cmd, killed: make(chan struct{})}
-		if err := r.start(); err != nil {
-			t.Fatalf("start rank %d: %v", n, err)
-		}
-		t.Cleanup(func() { r.Signal(syscall.SIGKILL) })
+		r.process = r.Machine.StartHost(t, cmd, log.add, func(checkpoint string) {
+			select {
+			case <-started:
+				if act := j.At[checkpoint]; act != nil {
+					act(r)
+				}
+			case <-t.Context().Done():
+			}
+		})
 		ranks[n] = r
 	}
+	close(started)
 	return ranks
 }
 
-func (r *Rank) start() (err error) {
-	defer func() {
-		for _, socket := range r.cmd.ExtraFiles {
-			socket.Close()
-		}
-	}()
-	if r.resume, err = r.cmd.StdinPipe(); err != nil {
-		return err
-	}
-	if r.output, err = r.cmd.StdoutPipe(); err != nil {
-		return err
-	}
-	r.cmd.Stderr = r.cmd.Stdout
-	return r.Machine.Start(r.cmd)
+func (j Job) command(rank int) *exec.Cmd {
+	arguments := j.arguments()
+	cmd := exec.Command(arguments[0], append(arguments[1:], fmt.Sprint("rank=", rank))...)
+	cmd.Env = slices.Concat(plainEnvironment(), j.Setup.Env, j.RankEnv[rank])
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
 }
 
-// follow keeps a rank's output and serves its checkpoints until it ends.
-func (j Job) follow(r *Rank, log *transcript) error {
-	for lines := bufio.NewScanner(r.output); lines.Scan(); {
-		checkpoint, waits := strings.CutPrefix(lines.Text(), "@")
-		if !waits {
-			log.add(lines.Text())
-			continue
-		}
-		if act := j.At[checkpoint]; act != nil {
-			act(r)
-		}
-		_, _ = r.resume.Write([]byte{'\n'}) // Wait reports a rank that has died
+// Command returns the host's command for a scenario of one rank, for a test
+// that talks to that rank itself. Start it with [Machine.StartHost].
+func (s Setup) Command(scenario string) *exec.Cmd {
+	return Job{Scenario: scenario, Setup: s}.command(0)
+}
+
+// StartHost starts the C host on the machine, and closes the command's extra files. It
+// passes on each line that the host prints, and each checkpoint, at which the host waits meanwhile.
+func (m *Machine) StartHost(t testing.TB, cmd *exec.Cmd, line, checkpoint func(string)) *process.Process {
+	t.Helper()
+	for _, file := range cmd.ExtraFiles {
+		defer file.Close()
 	}
-	err := r.cmd.Wait()
+	resume, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return process.Start(t, cmd, process.Hooks{Launch: m.Start, Line: func(text string) {
+		name, waits := strings.CutPrefix(text, "@")
+		if !waits {
+			line(text)
+			return
+		}
+		checkpoint(name)
+		_, _ = resume.Write([]byte{'\n'}) // Wait reports a process that has died
+	}})
+}
+
+// wait returns how the rank ended, unless it was killed on purpose.
+func (r *Rank) wait() error {
+	err := r.process.Wait()
 	select {
 	case <-r.killed:
 		return nil

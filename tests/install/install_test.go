@@ -2,7 +2,6 @@
 package install
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/weft/weft/internal/job/launcher"
+	"github.com/weft/weft/tests/process"
 )
 
 const (
@@ -169,12 +169,8 @@ func testLookingIn(sh shell) {
 	job := sh.with("WEFT_METRICS="+address, "RANK=5", "WORLD_SIZE=8").command("exec ./nccl-host site/lib/" + pluginFile + " left_waiting rank=0")
 	input, err := job.StdinPipe()
 	check(t, err)
-	output, err := job.StdoutPipe()
-	check(t, err)
-	check(t, job.Start())
-	if line, _ := bufio.NewReader(output).ReadString('\n'); !strings.HasPrefix(line, "waiting") {
-		t.Fatalf("the host says %q", line)
-	}
+	host := process.Start(t, job, process.Hooks{})
+	host.Await("waiting")
 
 	sh.run(fmt.Sprint("site/bin/weft inspect ", job.Process.Pid), "rank 5", "receive of 4 KiB", "the peer has not posted its send")
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
@@ -187,7 +183,7 @@ func testLookingIn(sh shell) {
 	}
 
 	check(t, input.Close())
-	check(t, job.Wait())
+	host.Exits(0)
 	if left := sh.run("find . -type s"); left != "" {
 		t.Errorf("exit has left %s", left)
 	}

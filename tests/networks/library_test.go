@@ -8,13 +8,13 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
 	"github.com/weft/weft/tests/harness"
 	"github.com/weft/weft/tests/jobtest"
+	"github.com/weft/weft/tests/process"
 )
 
 // playRank joins a job, says so, and once its input ends exchanges with every other rank.
@@ -32,7 +32,7 @@ func playRank() {
 	group, err := collective.Join(ctx, rt)
 	check(err)
 	defer group.Close()
-	fmt.Println()
+	fmt.Println("has met the others")
 	_, _ = fmt.Scanln()
 
 	const block = 1 << 16
@@ -48,36 +48,27 @@ func playRank() {
 // runLibrary runs a rank on each machine, and calls joined once they have all met.
 func runLibrary(t *testing.T, c *harness.Cluster, launcher func(rank int) string, joined func()) {
 	t.Helper()
-	var meeting, running sync.WaitGroup
 	input, release, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer input.Close()
+	defer release.Close()
+	var ranks []*process.Process
 	for rank, m := range c.Machines {
-		cmd, complaints := exec.CommandContext(t.Context(), os.Args[0]), new(strings.Builder)
+		cmd := exec.Command(os.Args[0])
 		cmd.Env = slices.Concat(c.Setup().Env, strings.Fields(launcher(rank)), []string{jobtest.ChildVariable + "=1", "GORACE=atexit_sleep_ms=0"})
-		cmd.Stdin, cmd.Stderr = input, complaints
-		output, err := cmd.StdoutPipe()
-		if err == nil {
-			err = m.Start(cmd)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-		meeting.Add(1)
-		running.Go(func() {
-			_, _ = output.Read(make([]byte, 1)) // Wait reports a rank that has ended instead
-			meeting.Done()
-			if err := cmd.Wait(); err != nil {
-				t.Errorf("rank %d: %v\n%s", rank, err, complaints)
-			}
-		})
+		cmd.Stdin = input
+		ranks = append(ranks, process.Start(t, cmd, process.Hooks{Launch: m.Start}))
 	}
-	meeting.Wait()
+	for _, rank := range ranks {
+		rank.Await("has met the others")
+	}
 	joined()
 	release.Close()
-	running.Wait()
+	for _, rank := range ranks {
+		rank.Exits(0)
+	}
 }
 
 // Rank 0 is on the last host of the list.
