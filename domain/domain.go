@@ -1,6 +1,11 @@
-// Package domain holds the domain actor: the owner of a device's fabrics,
-// fi_domains, completion queues, registrations and keys, and of the one thread on
-// which it and all its children run. turn.go has what it does in each turn.
+// Package domain holds the domain actor: the owner of a device's fabrics, fi_domains,
+// completion queues, registrations and keys, and of the one thread on which it and all its
+// children run. Package supervisor spawns it, and its child, the endpoint, calls it for a
+// transport and for registrations.
+//
+// Read domain.go first, for what is opened. turn.go is what happens in each turn, and
+// registry.go and share.go keep memory registered. probe.go tries a NIC before any domain uses
+// it.
 //
 // This package is part of weft's engine, and not a supported API.
 package domain
@@ -27,7 +32,7 @@ type Config struct {
 	GPU  *gpu.Driver   // set if DeviceMemory is
 	// NoDeviceMemory says why GPU memory cannot be registered, if it cannot.
 	NoDeviceMemory error
-	OnlyDMABuf     bool // it cannot be registered by its address
+	OnlyDMABuf     bool // GPU memory can be registered as a DMA-BUF, but not by its address
 }
 
 // OverSharedMemory tells whether the domain needs nothing of libfabric.
@@ -46,10 +51,12 @@ type Domain struct {
 	*registry
 }
 
-// rail is where a NIC's endpoints are opened. Those that carry no pieces are kept apart
-// on the efa fabric, where a closing data endpoint can hold its domain's lock for seconds.
+// rail is where a NIC's endpoints are opened. Pieces and packets usually share one place. On
+// the efa fabric packets get their own, because a closing data endpoint can keep its fi_domain
+// locked for seconds, which would stop the heartbeats.
 type rail struct{ pieces, packets place }
 
+// place is an fi_domain, and the fabric that it was opened on.
 type place struct {
 	fabric *fabric.Fabric
 	domain *fabric.Domain
@@ -120,7 +127,8 @@ func (d *Domain) open() error {
 	return nil
 }
 
-// openPlace shares no fabric, since an efa endpoint closes part of its own as it is enabled.
+// openPlace opens a fabric of its own for each fi_domain, because enabling an efa endpoint
+// closes part of the fabric that it is on.
 func (d *Domain) openPlace(nic *fabric.NIC) (p place, err error) {
 	if p.fabric, err = nic.Open(); err != nil {
 		return p, err

@@ -19,9 +19,9 @@ type Abilities struct {
 	Ordered128               bool // each aligned 128 bytes land whole
 }
 
-// Probe opens a data endpoint on a NIC, tries what its traits only claim, and
-// closes it again. It posts nothing. The driver is nil, with the reason in
-// noDriver, where there is no GPU. An error means that the NIC is of no use.
+// Probe opens a data endpoint on a NIC, tries out what its traits claim, and closes it again.
+// It posts nothing. Where there is no GPU, driver is nil and noDriver says why. An error means
+// that the NIC cannot be used at all.
 func Probe(nic *fabric.NIC, settings config.Settings, driver *gpu.Driver, noDriver error) (Abilities, error) {
 	lack := noDriver
 	switch {

@@ -22,8 +22,8 @@ type registry struct {
 	config Config
 	traits fabric.Traits
 
-	// pinning is held for reading while a region opens or closes, and for
-	// writing while what it belongs to changes.
+	// pinning is locked for reading while a region opens or closes, and for writing while a rail's
+	// data endpoint, to which regions may be bound, is attached or detached.
 	pinning sync.RWMutex
 	targets [transport.MaxRails]target
 	closed  bool
@@ -134,8 +134,9 @@ func kindOf(m endpoint.Memory) uint8 {
 	return hostMemory
 }
 
-// find passes over a registration that lacks a rail's region, which happens
-// when one that is wider than its remaining users outlives a data endpoint.
+// find returns a cached registration that covers a range, or nil. It passes over one that lacks
+// a region on some rail. That happens when a data endpoint is replaced, and the registration's
+// remaining users reopen only their own parts of it.
 func (r *registry) find(wanted mr.Range) *mr.Ref[*registration] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -239,8 +240,8 @@ func (r *registry) RegisterPool(lease *ofi.Lease, ep *fabric.Endpoint, pool []by
 	return opened.Desc(), func() error { return r.closeRegion(&opened) }, nil
 }
 
-// Attach makes an endpoint the one that a rail's regions serve, and registers again
-// what closed with the last.
+// Attach makes an endpoint the one that a rail's regions serve, and registers again the memory
+// whose regions closed with the previous endpoint.
 func (r *registry) Attach(lease *ofi.Lease, ep *fabric.Endpoint) {
 	// Where regions outlive endpoints, a replacement need not wait for any pinning.
 	if r.targets[lease.Rail].domain != nil {

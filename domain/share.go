@@ -12,8 +12,9 @@ import (
 type share struct {
 	registry *registry
 	cached   *mr.Ref[*registration]
-	// own stands in for regions that are gone, if the registration is wider than
-	// this share: its first user may have left, and unmapped the rest.
+	// own covers just this share's range, on rails where the shared registration closed with a
+	// data endpoint. The wider range cannot be registered again: its first user may have left, and
+	// unmapped the rest.
 	own  *registration
 	keys transport.Keys
 }

@@ -15,10 +15,11 @@ type queues struct {
 	watch   *fabric.Watch
 	packets [transport.MaxRails]fabric.QueueSet
 	pieces  fabric.QueueSet
-	told    expectation // to the watch
+	told    expectation // what the watch was last told
 }
 
-// expectation is what a hub is waiting for.
+// expectation is what a hub is waiting for. The watch reads those queues in every look, and the
+// others only now and then.
 type expectation struct {
 	packets, frameRails transport.RailSet
 	pieces, valid       bool
@@ -57,7 +58,7 @@ func (q *queues) expect(e expectation) {
 	q.told = e
 }
 
-// worker is the domain as its turn sees it.
+// worker is the domain's [progress.Worker]. Submit, which starts a request, is the hub's own.
 type worker struct {
 	*flow.Hub
 	*queues
@@ -69,16 +70,19 @@ type worker struct {
 
 // Serve starts the domain's turns.
 func (d *Domain) Serve(hub *flow.Hub) {
-	// Where package fabric keeps state for a queue, it has work that reading from C does not do.
+	// A mediated queue has work in Go that a look from C would skip, so every turn reads all
+	// queues through Go.
 	d.engine.SetWorker(&worker{Hub: hub, queues: &d.queues, endpoint: d.endpoint, transport: hub.Transport(), always: d.traits.Mediated})
 	if !d.config.OverSharedMemory() {
 		d.engine.SetLooker(d.watch.Looker())
 	}
 }
 
+// Step is one turn. The watch passes completions to the transport, which reports them to the
+// hub. SendDue then posts the frames and pieces that have become due.
 func (w *worker) Step(look bool) (busy bool) {
 	if look {
-		w.SendDue() // what was just submitted waits for no poll
+		w.SendDue() // requests that were just submitted leave before the poll
 		if w.thorough || w.always {
 			w.thorough, busy = false, w.watch.ReadAll()
 		} else {
@@ -104,7 +108,8 @@ func (w *worker) Outlook() (due, sendsWait bool) {
 const catchUpPolls = 16
 
 func (w *worker) Tick(wall time.Duration) {
-	// What arrived while this thread was not running must count before any silence does.
+	// Poll first: answers that arrived while this thread was not running must be seen before the
+	// timers judge a peer to be silent.
 	for range catchUpPolls {
 		if w.thorough = true; !w.Step(true) {
 			break

@@ -15,7 +15,7 @@ type Conn struct {
 	endpoint *Endpoint
 	ref      *actors.Ref
 	id       uint32
-	owner    uint64
+	owner    uint64 // see ReleaseOwner
 
 	ready chan struct{} // closed once it has opened or failed
 	ended chan struct{} // closed once it has failed, and its requests with it
@@ -144,8 +144,8 @@ func (c *Conn) Err() error {
 // NeedsRegion tells whether a buffer of host memory must be registered.
 func (c *Conn) NeedsRegion(size int, send bool) bool { return c.endpoint.hub.NeedsRegion(size, send) }
 
-// Cancel ends a request that nothing has matched yet, which does the connection no
-// harm. It tells whether the request was one.
+// Cancel ends a request that nothing has matched yet, which does the connection no harm. It
+// returns false if it is too late for that.
 func (c *Conn) Cancel(r *flow.Request) (cancelled bool) {
 	e := c.endpoint
 	e.engine.Do(func() {
@@ -155,8 +155,9 @@ func (c *Conn) Cancel(r *flow.Request) (cancelled bool) {
 	return cancelled
 }
 
-// Abort fails the connection at both ends. When it returns, its requests have
-// ended and nothing touches their memory. It must still be closed.
+// Abort fails the connection at both ends; internal/flow/close.go has the steps. When it
+// returns, the connection's requests have ended and nothing touches their memory. The
+// connection must still be closed.
 func (c *Conn) Abort() {
 	e := c.endpoint
 	e.engine.Do(func() { c.abort(wire.Closed, "the connection was aborted at this end") })
@@ -168,7 +169,8 @@ func (c *Conn) abort(kind wire.Kind, cause string) {
 	c.endpoint.hub.SendDue()
 }
 
-// await waits for done, unless the endpoint fails: then its end is the fence.
+// await waits until done is closed. If the endpoint fails meanwhile, it waits for the
+// endpoint's end instead: that closes the transport, after which nothing touches any memory.
 func (e *Endpoint) await(done <-chan struct{}) {
 	if isClosed(done) {
 		return
@@ -198,6 +200,7 @@ func (c connActor) Receive(context *actors.Context, msg actors.Message) {
 	}
 }
 
+// Drain aborts the connection, and keeps the actor alive until its requests have ended.
 func (c connActor) Drain(context *actors.Context) {
 	e := c.endpoint
 	if !e.broken {
@@ -223,7 +226,8 @@ func (c connActor) Release(cause error) {
 		c.flow.Release()
 		return
 	}
-	// Its requests cannot be ended one by one any more, only with the endpoint.
+	// The hub cannot be trusted to end this connection's requests, so the whole endpoint fails.
+	// They end when it has closed its transport.
 	if !e.broken {
 		e.Fail(cause)
 	}

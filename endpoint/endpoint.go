@@ -1,8 +1,13 @@
 // Package endpoint holds the endpoint, listener and connection actors. The
 // endpoint owns a domain's transport, and the hub of package flow on top of it.
 //
-// [Listener], [Conn] and [Region] are the handles that the two faces use. Their
-// methods are safe from any goroutine; everything else belongs to the turn.
+// [Listener], [Conn], [Region] and [Window] are the handles that the plugin and the Go library
+// use, which get the first two from package supervisor. Their methods are safe from any
+// goroutine; everything else may be touched only with the domain's turn held. Requests do not
+// pass through this package: they go from package progress straight to the hub.
+//
+// Read endpoint.go first. An abort starts at [Conn.Abort] in conn.go or [Region.Release] in
+// region.go, and stop.go is how a whole endpoint stops or fails.
 //
 // This package is part of weft's engine, and not a supported API.
 package endpoint
@@ -34,7 +39,7 @@ type Config struct {
 	SharedMemory   bool            // the endpoint needs nothing of libfabric
 	Pins           bool            // its NICs pin the memory that is registered
 	DeviceMemory   bool            // GPU memory can be registered
-	DeviceMessages bool            // and messages are received into it, not only puts and gets
+	DeviceMessages bool            // messages may be received into GPU memory too, and not only puts and gets
 	Whole128       bool            // data endpoints must keep each aligned 128 bytes whole
 	Transient      bool            // the endpoint ends with its last user
 	Log            *slog.Logger
@@ -42,15 +47,15 @@ type Config struct {
 
 // Domain is the endpoint's parent, as the endpoint sees it.
 type Domain interface {
-	// OpenTransport opens the endpoints, on what the domain owns. Serve starts to
-	// poll and to submit requests, once there is a hub.
+	// OpenTransport opens the transport on the fabrics and queues that the domain owns.
 	OpenTransport(transport.Events) (transport.Transport, error)
+	// Serve starts the turns that poll the transport and submit requests to the hub.
 	Serve(*flow.Hub)
 	// Register finds or makes a registration. Where NICs pin memory it is called
 	// outside the turn, as is Registration.Release.
 	Register(Memory) (Registration, error)
 	CacheCounts() (hits, misses uint64)
-	// Starved returns a shortage while libfabric lacks the descriptors to connect.
+	// Starved returns an error while libfabric lacks the file descriptors to connect.
 	Starved() error
 }
 
@@ -67,13 +72,15 @@ const (
 )
 
 const (
-	// askPatience bounds a control call. It is long since the first opens the domain.
+	// askPatience bounds a control call. It is long because the first call waits for the domain to
+	// open.
 	askPatience = time.Minute
 	// stopLinger is how long a stop waits for peers to acknowledge what was sent.
 	stopLinger = time.Second
 )
 
-// ErrRetired means that an endpoint has ended, or is ending, for want of users.
+// ErrRetired means that an endpoint has ended or is ending, so the caller should ask its device
+// for another.
 var ErrRetired = errors.New("the domain has ended")
 
 // Endpoint is the actor that owns a domain's transport and peers.
@@ -97,11 +104,11 @@ type Endpoint struct {
 	regions     map[*Region]struct{}
 	journal     journal
 	publishedAt time.Duration
-	broken      bool    // after a panic, the hub cannot be trusted
-	failure     error   // that broke it
-	stranded    []*Conn // that end only with the endpoint
-	leaving     bool
-	linger      *time.Timer
+	broken      bool        // after a panic, the hub cannot be trusted
+	failure     error       // why it is broken
+	stranded    []*Conn     // connections whose requests can end only when the transport has closed
+	leaving     bool        // it has said goodbye, and waits for its peers to acknowledge
+	linger      *time.Timer // bounds that wait
 }
 
 // New returns an endpoint that opens when [Endpoint.Actor] is spawned on the
@@ -169,7 +176,8 @@ func ask[T any](e *Endpoint, build func(actors.Reply[T]) actors.Message) (answer
 
 type endpointActor struct{ *Endpoint }
 
-// settled says that peers have acknowledged all, or have had their time.
+// settled tells the endpoint that its peers have acknowledged all that it sent, or that it has
+// waited long enough.
 type settled struct{}
 
 func (e endpointActor) Receive(c *actors.Context, msg actors.Message) {
@@ -229,10 +237,11 @@ func (e *Endpoint) lack(sendError error) error {
 	return cmp.Or(shortage.Of(sendError), e.domain.Starved())
 }
 
-// publishEvery is how old the totals can be that a stuck domain shows.
+// publishEvery is how often the endpoint saves a snapshot, which `weft inspect` shows if the
+// domain later gets stuck.
 const publishEvery = time.Second
 
-// Ticked follows each tick of the hub. The caller holds the turn.
+// Ticked is called after each tick of the hub, with the turn held.
 func (e *Endpoint) Ticked(wall time.Duration) {
 	if wall-e.publishedAt >= publishEvery {
 		e.publishedAt = wall

@@ -17,15 +17,15 @@ const (
 	logPeriod      = 10 * time.Second
 )
 
-// journal logs a domain's events, within bounds, and remembers the latest.
-// A warning brings along the events that led up to it.
+// journal logs a domain's events at a bounded rate, and remembers the latest. After a warning
+// it also logs the events that led up to it.
 type journal struct {
 	log    *slog.Logger
 	events queue.Deque[stats.Event]
-	untold int // the latest events, which no warning has brought along yet
+	untold int // how many of the latest events no warning has logged yet
 
 	periodStart time.Time
-	lines       [2]int // in this period: below a warning, and from there on
+	lines       [2]int // lines logged in this period: those below the level of a warning, and the rest
 }
 
 func (j *journal) record(level slog.Level, text string) {
@@ -44,7 +44,7 @@ func (j *journal) record(level slog.Level, text string) {
 	j.untold = min(j.untold+1, keptEvents)
 }
 
-// emit tells whether the line was within the bound.
+// emit logs a line unless there have been too many, and tells whether it did.
 func (j *journal) emit(now time.Time, level slog.Level, text string) bool {
 	if now.Sub(j.periodStart) >= logPeriod {
 		j.periodStart, j.lines = now, [2]int{}

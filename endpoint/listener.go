@@ -124,7 +124,8 @@ func (l listenerActor) Release(cause error) {
 	if cause != nil && !e.broken {
 		e.Fail(cause) // it may have left the hub half changed
 	}
-	// Accept must now ask, and so learn that the listener has closed.
+	// From now on Accept sends its message to the stopped actor, and so learns that the listener
+	// has closed.
 	defer close(l.ready)
 	defer l.pending.Store(true)
 	delete(e.listeners, l.Listener)

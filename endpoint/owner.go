@@ -1,7 +1,8 @@
 package endpoint
 
-// ReleaseOwner closes what one owner has left open: listeners, then
-// connections, then regions. Those of a kind stop together.
+// ReleaseOwner closes what one owner has left open: its listeners, then its connections, then
+// its regions. An owner is a number that the caller of Listen or Dial chose; the plugin has one
+// for each NCCL communicator. Those of one kind stop together, so that their waits overlap.
 func (e *Endpoint) ReleaseOwner(owner uint64) {
 	if !e.Opened() {
 		return
@@ -34,7 +35,7 @@ func (e *Endpoint) ReleaseOwner(owner uint64) {
 		}
 	})
 	if !ran {
-		<-e.ref.Done() // it has failed, and its end is the fence
+		<-e.ref.Done() // the endpoint has failed, and its end frees all memory
 		return
 	}
 	for _, c := range conns {

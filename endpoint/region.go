@@ -34,9 +34,9 @@ type Region struct {
 
 var errDomainStopped = &wire.Error{Kind: wire.Stopped, Cause: "the domain has stopped"}
 
-// Register registers memory with the connection's domain. Pinning can take
-// seconds, so it happens on the caller's thread and outside the turn. The rest
-// is too brief to be worth a message, and takes the turn.
+// Register registers memory with the connection's domain. Pinning can take seconds, so it
+// happens on the caller's thread and outside the turn. Adding the region to the hub is too
+// brief to be worth an actor message, so the caller takes the turn for that.
 func (c *Conn) Register(m Memory) (*Region, error) {
 	e := c.endpoint
 	r := &Region{endpoint: e, owner: c.owner, flow: flow.Region{Addr: m.Addr, Size: m.Size, Device: m.Device, ReadOnly: m.ReadOnly}}
@@ -82,11 +82,13 @@ func (c *Conn) Register(m Memory) (*Region, error) {
 // ID returns the number by which requests name the region. It is never 0.
 func (r *Region) ID() uint32 { return r.id }
 
-// pins tells whether registering is slow, and safe outside the turn.
+// pins tells whether the NICs pin memory. Registering is then slow, and is done outside the
+// turn.
 func (e *Endpoint) pins() bool { return e.config.Pins }
 
-// Release is the fence: when it returns, nothing touches the memory through
-// this handle. Connections with requests pending on it are aborted.
+// Release deregisters the memory, and is how NCCL's abort begins. Connections with requests
+// pending on the region are aborted. When it returns, nothing touches the memory through this
+// handle.
 func (r *Region) Release() {
 	e := r.endpoint
 	mine := false
@@ -109,7 +111,8 @@ func (r *Region) Release() {
 	}
 }
 
-// fence removes the region, or returns a channel that tells when that can be done.
+// fence removes the region if nothing uses it. Otherwise it returns a channel that is closed
+// once the region can be removed.
 func (r *Region) fence() <-chan struct{} {
 	e := r.endpoint
 	unused := e.hub.Fence(&r.flow)

@@ -37,7 +37,7 @@ func (e *Endpoint) Snapshot(detailed bool) stats.Domain {
 	return snapshot
 }
 
-// Published returns the latest snapshot: after the endpoint's end, its last.
+// Published returns the latest saved snapshot. It works after the endpoint has ended, too.
 func (e *Endpoint) Published() stats.Domain {
 	if published := e.published.Load(); published != nil {
 		return *published
@@ -45,7 +45,7 @@ func (e *Endpoint) Published() stats.Domain {
 	return stats.Domain{}
 }
 
-// snapshot also publishes what it returns.
+// snapshot describes the endpoint, and saves the result for Published.
 func (e *Endpoint) snapshot(detailed bool) stats.Domain {
 	node, network := e.hub.Node(), e.hub.Transport()
 	flows, peers := &e.hub.Counters, &node.Counters

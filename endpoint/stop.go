@@ -20,6 +20,8 @@ func (e *Endpoint) retireIfUnused() {
 	}
 }
 
+// leave says goodbye to the peers, and gives them patience to acknowledge. A second call can
+// only shorten that wait.
 func (e *Endpoint) leave(patience time.Duration) {
 	e.retired.Store(true)
 	if e.linger != nil {
@@ -34,7 +36,7 @@ func (e *Endpoint) leave(patience time.Duration) {
 	e.linger = time.AfterFunc(patience, func() { e.ref.Tell(settled{}) })
 }
 
-// Stepped ends each turn. The caller holds it.
+// Stepped is called at the end of each turn, with the turn held.
 func (e *Endpoint) Stepped() {
 	if e.leaving && e.hub.Settled() {
 		e.leaving = false
@@ -63,7 +65,8 @@ func (e endpointActor) Release(cause error) {
 	if err := e.undo.Unwind(); err != nil {
 		e.journal.record(slog.LevelWarn, "close the endpoint: "+err.Error())
 	}
-	// Only now, with every fi_endpoint closed, is their memory left alone.
+	// The remaining requests may end only now, because until every fi_endpoint is closed a NIC can
+	// still touch their memory.
 	if e.hub != nil {
 		e.hub.Abandon(failureKind(cause))
 	}
@@ -74,7 +77,7 @@ func (e endpointActor) Release(cause error) {
 	}
 }
 
-// lastWords tries, after a panic, to spare peers their timeout.
+// lastWords tries to say goodbye after a panic, so that peers need not wait for their timeout.
 func (e *Endpoint) lastWords() error {
 	if e.broken {
 		e.hub.Node().Leave()
@@ -98,14 +101,17 @@ func (e *Endpoint) Fail(cause error) {
 	e.ref.Tell(settled{}) // in case it is lingering already
 }
 
+// distrust stops all use of the hub, whose state may be half changed.
 func (e *Endpoint) distrust(cause error) {
-	// Said before any request fails, since its caller may then end the process.
+	// The warning comes before any request fails, since the request's caller may then end the
+	// process.
 	e.config.Log.Warn("a domain has failed, and its connections with it: " + cause.Error())
 	e.broken, e.failure = true, cause
 	e.failed.Store(true)
 	e.retired.Store(true)
 	e.engine.SetWorker(nil)
-	// Those that wait for their requests to drain would wait for ever.
+	// No turn will end the requests of the connections that are stopping, so they must not wait
+	// for that.
 	for c := range e.conns {
 		if c.stopping {
 			c.ref.Tell(drained{})

@@ -1,10 +1,14 @@
 // Package progress runs a domain: its turn, its mailbox and its thread.
 //
-// All of a domain's state belongs to whoever holds its turn. The domain's own
-// thread takes it to run actor messages and timers, and to move data when
-// nobody else does. A caller that is waiting anyway borrows it, and runs the same
-// data path without a change of thread: from Go with [Engine.Poll], and from C as
-// mailbox.h shows.
+// The turn is the right to touch a domain's state, and one thread holds it at a time. The
+// domain's own thread takes it to run actor messages and timers, and to move data when nobody
+// else does. A caller that is waiting anyway borrows it, and runs the same data path without a
+// change of thread: from Go with [Engine.Poll], and from C as mailbox.h shows.
+//
+// Package domain starts an [Engine] and is its [Worker]. The plugin and the Go library post
+// requests to it, and package endpoint takes the turn for control calls. Read engine.go first:
+// [Engine.Drain] is where a posted request enters package flow. thread.go is the domain's
+// thread, and wait.go is how a goroutine waits for a request.
 package progress
 
 import (
@@ -26,11 +30,12 @@ import (
 type Worker interface {
 	// Submit takes a posted request, and sees to it that it ends once.
 	Submit(*flow.Request)
-	// Step handles what has completed, and sends what is due. With look it polls
-	// first. It tells whether anything happened.
+	// Step handles what has completed, and sends what is due. If look is set, it first reads the
+	// completion queues. It tells whether anything happened.
 	Step(look bool) bool
-	// Outlook ends every turn. due says that there is work which no look would
-	// find, and sendsWait that a send could only wait for its offer.
+	// Outlook is called at the end of every turn, to tell C callers when to enter Go. due says
+	// that there is work which reading the completion queues would not find. sendsWait says that a
+	// new send could only wait for its offer, so it can stay in the mailbox for now.
 	Outlook() (due, sendsWait bool)
 	// Tick runs the timers. wall is the time since the engine started.
 	Tick(wall time.Duration)
@@ -43,11 +48,12 @@ type Worker interface {
 // Config describes an engine.
 type Config struct {
 	Mode config.Progress
-	CPUs []int // for its thread; none: any
+	CPUs []int // where the domain's thread should run; empty means anywhere
 	// Software says that the CPU carries the bytes, so that polling and posting cost
 	// far more than they do with a NIC.
 	Software bool
-	// Panicked hears, with the turn held, of each panic in a turn. The worker is not called again.
+	// Panicked is called, with the turn held, for each panic in a turn. The worker is not called
+	// again.
 	Panicked func(error)
 }
 
@@ -55,17 +61,17 @@ type Config struct {
 type Engine struct {
 	mailbox     *mailbox
 	worker      Worker        // guarded by the turn; nil when there is none, or it has panicked
-	unsubmitted *flow.Request // likewise: taken from the mailbox
-	turnCost    int32         // of an empty turn, in looks from C
+	unsubmitted *flow.Request // guarded by the turn; requests taken from the mailbox that the worker has not seen
+	turnCost    int32         // how many looks from C take as long as one empty turn in Go
 	software    bool
 	lends       bool // callers may borrow the turn
 
-	// owners is held by whoever takes the turn for longer than a borrower would, so
-	// that those who wait for it can sleep.
+	// owners is locked by a thread that must have the turn, as opposed to one that only borrows it
+	// if it is free. Such threads then sleep on the mutex instead of spinning.
 	owners     sync.Mutex
 	dispatcher *actors.Pinned
 	panicked   func(error)
-	refusals   atomic.Int32 // of callers that tried to borrow
+	refusals   atomic.Int32 // how often a caller could not borrow the turn
 	quitting   atomic.Bool
 	ended      chan struct{}
 	waiters    waiters
@@ -97,8 +103,9 @@ func (e *Engine) Mailbox() unsafe.Pointer { return unsafe.Pointer(e.mailbox) }
 // SetWorker changes who does the work. The caller holds the turn.
 func (e *Engine) SetWorker(w Worker) { e.worker, e.mailbox.due = w, true }
 
-// SetLooker gives C callers the function with which they look for work while there
-// is a worker, and its first argument. The caller holds the turn.
+// SetLooker gives C callers the function with which they read the completion queues without
+// entering Go, and that function's first argument. One such call is a look. The caller holds
+// the turn.
 func (e *Engine) SetLooker(function, argument unsafe.Pointer) {
 	e.mailbox.look, e.mailbox.watch = uintptr(function), uintptr(argument)
 }
@@ -135,24 +142,24 @@ func (e *Engine) Poll() (busy bool) {
 	return busy
 }
 
-// Borrowed does the work of a turn that a C caller has taken, and gives it back.
+// Borrowed does the work of a turn that a C caller has taken, and gives the turn back.
 func (e *Engine) Borrowed() { e.giveBack(e.step(!e.software)) }
 
 func (e *Engine) giveBack(busy bool) {
-	bored := e.bored(busy)
+	yields := e.shouldYield(busy)
 	e.mailbox.turn.Store(0)
-	// A parked thread knows neither the timers nor the descriptors of this turn.
+	// This turn may have set timers or added descriptors, which a parked thread is not waiting on.
 	if e.mailbox.sleep.Load() == parked {
 		e.Wake()
 	}
-	if bored {
+	if yields {
 		e.yield()
 	}
 }
 
-// Do waits for the turn and runs f with it, after every request posted so far
-// has been submitted. It is for control calls too brief to be worth a message.
-// It tells whether f ran to its end, which it does not once the worker is gone.
+// Do waits for the turn and runs f with it, after every request posted so far has been
+// submitted. It is for control calls that are too brief to be worth an actor message. It
+// returns false if f panicked, or was not run because the domain has failed or stopped.
 func (e *Engine) Do(f func()) (ran bool) {
 	e.takeTurn()
 	defer e.endTurn()
@@ -167,7 +174,8 @@ func (e *Engine) Do(f func()) (ran bool) {
 	return true
 }
 
-// Drain submits the requests in the mailbox. The caller holds the turn.
+// Drain passes the requests in the mailbox to the worker, oldest first, and tells whether there
+// were any. The caller holds the turn.
 func (e *Engine) Drain() bool {
 	if e.refuseUnsubmitted(); e.mailbox.empty() { // a panic in an actor's Drain may have left some
 		return false
@@ -181,6 +189,8 @@ func (e *Engine) Drain() bool {
 	return true
 }
 
+// refuseUnsubmitted fails the requests that were taken from the mailbox when there is no worker
+// left to take them.
 func (e *Engine) refuseUnsubmitted() {
 	for r := e.unsubmitted; r != nil; r = e.unsubmitted {
 		e.unsubmitted = r.Next
@@ -224,14 +234,14 @@ func (e *Engine) endTurn() {
 	e.owners.Unlock()
 }
 
-// step runs the data path once. With either, it polls only if there was nothing
-// to submit, for a caller that is about to look again by itself.
-func (e *Engine) step(either bool) (busy bool) {
+// step runs the data path once. With submitOrLook it skips the completion queues if it has just
+// submitted a request, which suits a C caller that is about to read them itself.
+func (e *Engine) step(submitOrLook bool) (busy bool) {
 	defer e.recoverWorker()
 	m := e.mailbox
 	m.countTurn()
 	if busy = e.Drain(); e.worker != nil {
-		busy = e.worker.Step(!either || !busy) || busy
+		busy = e.worker.Step(!submitOrLook || !busy) || busy
 	}
 	if e.worker != nil { // the step may have failed the domain
 		m.due, m.sendsWait = e.worker.Outlook()
@@ -240,7 +250,8 @@ func (e *Engine) step(either bool) (busy bool) {
 	return busy
 }
 
-// recoverWorker keeps a panic from the host, whose thread this may be.
+// recoverWorker turns a panic into a failure of the domain. The turn may be running on one of
+// the host program's threads, which a panic must never reach.
 func (e *Engine) recoverWorker() {
 	if cause := recover(); cause != nil {
 		e.SetWorker(nil)

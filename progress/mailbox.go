@@ -33,9 +33,10 @@ const (
 	cacheLine  = 64
 )
 
-// mailbox is a weft_mailbox: a lock-free stack that any thread pushes to and
-// the holder of the turn empties, and the turn itself. It is Go's memory, as callers
-// keep it past the end of its domain. Its size is whole cache lines, so Go aligns it to one.
+// mailbox is the Go view of mailbox.h's weft_mailbox, which describes its fields. It contains
+// the turn, and a lock-free stack of requests that any thread pushes to and the holder of the
+// turn empties. It lives in Go's memory because callers keep it past the end of its domain. Its
+// size is a multiple of a cache line, so Go aligns it to one.
 type mailbox struct {
 	head atomic.Uintptr
 	_    [cacheLine - 8]byte
@@ -62,8 +63,9 @@ func newMailbox() (*mailbox, error) {
 	return &mailbox{wakeFD: int32(fd), due: true}, nil
 }
 
-// lend says when C callers borrow the turn. Where a look or a post is
-// costly they do so once in a sweep, so that one packet carries the whole sweep's frames.
+// lend sets when C callers borrow the turn. A sweep is one pass of a caller over all its
+// pending requests. Where polling and posting are system calls, a caller borrows only once in
+// each sweep, so that one packet carries the frames of all those requests.
 func (m *mailbox) lend(mode config.Progress, software bool) {
 	switch {
 	case mode == config.ProgressThread:
@@ -75,7 +77,7 @@ func (m *mailbox) lend(mode config.Progress, software bool) {
 	}
 }
 
-// countTurn is a plain store, as an atomic one would cost every turn a fence.
+// countTurn uses a plain store, because an atomic one would cost every turn a memory barrier.
 //
 //go:norace
 func (m *mailbox) countTurn() { m.turns++ }
@@ -101,7 +103,8 @@ func (m *mailbox) post(r *flow.Request) {
 
 func (m *mailbox) empty() bool { return m.head.Load() <= closedHead }
 
-// take empties the mailbox, leaves head in it and returns the oldest request.
+// take empties the mailbox, and returns its requests as a list that starts with the oldest.
+// head is the value to leave behind: 0, or closedHead to refuse later requests.
 func (m *mailbox) take(head uintptr) (oldest *flow.Request) {
 	head = m.head.Swap(head)
 	for r := *(**flow.Request)(unsafe.Pointer(&head)); r != nil; {
@@ -116,8 +119,8 @@ func (m *mailbox) wake() {
 	}
 }
 
-// close refuses further requests and returns those that were never taken.
-// The thread must be awake for good.
+// close refuses further requests and returns those that were never taken. The domain's thread
+// must not sleep again, since the descriptor that wakes it is closed.
 func (m *mailbox) close() (oldest *flow.Request, err error) {
 	oldest = m.take(closedHead)
 	for m.wakers.Load() != 0 {

@@ -47,17 +47,17 @@ typedef struct {
   uintptr_t head;  // posted requests, newest first
   char after_head[WEFT_CACHE_LINE - 8];
 
-  uint32_t turn;    // 1 while somebody holds it; the rest of this group is theirs to write
-  uint32_t turns;
+  uint32_t turn;    // 1 while somebody holds the turn; only the holder writes this group, apart from called
+  uint32_t turns;   // counts the turns, so that a caller can tell whether one has passed
   uint32_t called;  // a caller has tried to borrow the turn since the domain's thread last looked
-  int32_t patience;  // empty looks until Go is entered all the same
+  int32_t patience;  // how many more empty looks a caller takes before it enters Go regardless
   bool due;          // Go has work that no look would find
-  bool sends_wait;   // a send could only wait for its offer, so it may as well wait here
-  bool (*look)(void *watch, bool send_waits);  // reads the completion queues
+  bool sends_wait;   // a new send could only wait for its offer, so it can stay in the mailbox
+  bool (*look)(void *watch, bool send_waits);  // reads the completion queues; true if Go has work
   void *watch;
   char after_turn[WEFT_CACHE_LINE - 40];
 
-  uint32_t sleep, wakers, crowded, borrow;
+  uint32_t sleep, wakers, crowded, borrow;  // see the enums above, weft_wake and pace.go
   uint32_t wanted;  // threads that wait for the turn; borrowers give way
   int wake_fd;
 } weft_mailbox;
@@ -77,7 +77,8 @@ typedef struct weft_request {
   weft_transfer transfer;
 } weft_request;
 
-// wakers keeps the descriptor open while the domain stops.
+// Wakes the domain's thread. A domain that stops waits for wakers to be 0 before it closes
+// wake_fd.
 static inline void weft_wake(weft_mailbox *mailbox) {
   __atomic_add_fetch(&mailbox->wakers, 1, __ATOMIC_SEQ_CST);
   if (__atomic_exchange_n(&mailbox->sleep, WEFT_AWAKE, __ATOMIC_SEQ_CST) != WEFT_AWAKE) {
@@ -88,6 +89,8 @@ static inline void weft_wake(weft_mailbox *mailbox) {
   __atomic_sub_fetch(&mailbox->wakers, 1, __ATOMIC_SEQ_CST);
 }
 
+// Hands a request to the domain. The next turn passes it to Hub.Submit, in
+// internal/flow/submit.go.
 static inline void weft_post(weft_mailbox *mailbox, weft_request *request) {
   request->state = WEFT_PENDING;
   request->seen = __atomic_load_n(&mailbox->turns, __ATOMIC_RELAXED) - 1;
@@ -107,8 +110,9 @@ static inline uint32_t weft_state(const weft_request *request) {
   return __atomic_load_n(&request->state, __ATOMIC_ACQUIRE);
 }
 
-// Notes that the caller has met a request since the latest turn, and tells whether
-// it had already, which means that a sweep over its requests has ended.
+// Notes that the caller has tested a request since the latest turn, and tells whether it had
+// done so already. If it had, it has been through all its pending requests once, which is a
+// sweep.
 static inline bool weft_meet(weft_mailbox *mailbox, weft_request *request) {
   uint32_t turns = __atomic_load_n(&mailbox->turns, __ATOMIC_RELAXED), seen = request->seen;
   request->seen = turns;
@@ -137,8 +141,8 @@ static inline bool weft_find_work(weft_mailbox *mailbox) {
   const weft_request *posted = (weft_request *)__atomic_load_n(&mailbox->head, __ATOMIC_ACQUIRE);
   if (posted && !(mailbox->sends_wait && posted->op == WEFT_SEND && !posted->next)) return true;
   if (mailbox->look(mailbox->watch, posted) || --mailbox->patience <= 0) return true;
-  // A parked thread knows neither the timers nor the descriptors of this turn. It
-  // parks only with the turn held, so it cannot be about to.
+  // This turn may have changed what a parked thread should wait on. The thread parks only while
+  // it holds the turn, so it cannot be about to park now.
   bool parked = __atomic_load_n(&mailbox->sleep, __ATOMIC_RELAXED) == WEFT_PARKED;
   __atomic_store_n(&mailbox->turns, mailbox->turns + 1, __ATOMIC_RELAXED);
   __atomic_store_n(&mailbox->turn, 0, __ATOMIC_RELEASE);

@@ -6,13 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A spinner with nothing to do lets other threads run. Spinners in other
-// processes cannot be counted, but they show in how long a yield takes: while
-// that is slow the core is crowded, and every empty turn yields.
+// A thread that spins with nothing to do should let other threads run. It cannot count the
+// spinning threads of other processes, but they show in how long a yield takes. While yields
+// are slow the core counts as crowded, and the thread yields after every empty turn.
 const (
-	// patience is how many empty turns pass between two offers of the core.
+	// patience is how many empty turns pass between two yields on a core that is not crowded.
 	patience = 256
-	// A look from C at a NIC's queues takes about this much less time than an empty turn.
+	// looksPerTurn is about how many looks from C at a NIC's queues take as long as one empty turn
+	// in Go.
 	looksPerTurn = 32
 	// A yield that takes this long has let another thread run.
 	contendedYield = 4 * time.Microsecond
@@ -23,9 +24,9 @@ const (
 
 func (e *Engine) crowded() bool { return e.mailbox.crowded.Load() != 0 }
 
-// bored tells whether to yield after a turn, and says how many empty looks a C
-// caller takes before its next. The caller holds the turn.
-func (e *Engine) bored(busy bool) bool {
+// shouldYield tells whether to yield the core after a turn. It also sets how many empty looks a
+// C caller may take before it must enter Go again. The caller holds the turn.
+func (e *Engine) shouldYield(busy bool) bool {
 	m := e.mailbox
 	if m.patience -= e.turnCost; !busy && m.patience > 0 {
 		return false

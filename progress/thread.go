@@ -14,9 +14,9 @@ const (
 	// nap is how long the thread sleeps while callers turn, and so about how long
 	// it takes to notice that they have stopped.
 	nap = time.Millisecond
-	// Each waking interrupts a caller, and a timer of its own can cost tens of
-	// microseconds in a VM. After steadyNaps in a row, naps get enough slack to
-	// end with the kernel's tick, which interrupts the caller anyway.
+	// Each time that the thread wakes it interrupts a caller, and a timer interrupt can cost tens
+	// of microseconds in a VM. After steadyNaps naps in a row, the thread raises its timer slack,
+	// so that a nap ends with the kernel's tick, which interrupts the caller anyway.
 	steadyNaps  = 4
 	steadySlack = 4 * time.Millisecond
 	usualSlack  = 50 * time.Microsecond
@@ -26,11 +26,12 @@ const (
 	standInSpin   = 50 * time.Microsecond
 	dedicatedSpin = 2 * time.Millisecond
 
-	// Without descriptors it sleeps for an eighth of the time it has been idle.
+	// Where the provider has no descriptor to block on, the thread dozes: it sleeps for an eighth
+	// of the time that it has been idle, within these bounds, and then polls.
 	shortestDoze = 20 * time.Microsecond
 	longestDoze  = 25 * time.Millisecond
-	// With no timer running nothing is awaited, and the thread looks only for what
-	// a peer starts. A waking, with those of Go's monitor, can cost 200 µs in a VM.
+	// With no timer running no request is pending, and the thread polls only for what a peer may
+	// start. It then dozes for longer, since waking can cost 200 µs in a VM.
 	longestIdleDoze = 100 * time.Millisecond
 
 	forever = time.Duration(-1)
@@ -42,13 +43,14 @@ type thread struct {
 	started  time.Time
 	lastTick time.Time
 	lastBusy time.Time
-	naps     int // in a row
+	naps     int // how many it has taken in a row
 	fds      []int
 	polled   []unix.PollFd
 }
 
 func (e *Engine) run(cpus []int) {
-	// Never unlocked: the thread has been adjusted, so it ends with the goroutine.
+	// The thread is never unlocked. Its affinity and timer slack are changed, so it must end with
+	// this goroutine and not go back to Go's pool.
 	runtime.LockOSThread()
 	adjustThread(cpus)
 	debug.SetPanicOnFault(true) // a caller's unreadable buffer fails the domain, not the process
@@ -65,7 +67,8 @@ func (e *Engine) run(cpus []int) {
 	close(e.ended)
 }
 
-// adjustThread does what it can: a container may forbid any of it.
+// adjustThread sets the thread's timer slack and moves it near its NICs. It ignores errors,
+// since a container may forbid either.
 func adjustThread(cpus []int) {
 	setSlack(usualSlack)
 	var allowed unix.CPUSet
@@ -77,7 +80,8 @@ func adjustThread(cpus []int) {
 	}
 }
 
-// narrow keeps the allowed CPUs that are near, unless that leaves the thread no choice.
+// narrow returns the allowed CPUs that are near the NICs, or all the allowed ones if fewer than
+// two are near.
 func narrow(allowed unix.CPUSet, near []int) (kept unix.CPUSet) {
 	for _, cpu := range near {
 		if allowed.IsSet(cpu) {
@@ -92,7 +96,8 @@ func narrow(allowed unix.CPUSet, near []int) (kept unix.CPUSet) {
 
 func setSlack(slack time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) }
 
-// serve does one round of the thread's work, and sleeps if there is no more.
+// serve takes one turn on the domain's thread, and then sleeps if there is no more work. While
+// callers are borrowing the turn, it takes it only for actor messages and timers.
 func (t *thread) serve() {
 	now := time.Now()
 	callersTurn := t.mailbox.called.Swap(0) != 0
@@ -122,7 +127,7 @@ func (t *thread) serve() {
 		// From here on, a caller that takes the turn wakes the thread afterwards.
 		t.mailbox.sleep.Store(parked)
 	}
-	bored := t.bored(busy)
+	yields := t.shouldYield(busy)
 	t.endTurn()
 
 	switch {
@@ -130,7 +135,7 @@ func (t *thread) serve() {
 		t.nap()
 	case rest == transport.Continue:
 		t.mailbox.sleep.Store(awake)
-		if bored {
+		if yields {
 			t.yield()
 		}
 	case rest == transport.Doze:
@@ -155,6 +160,7 @@ func (t *thread) nap() {
 	t.sleep(napping, nil, nap)
 }
 
+// takeOver ends a run of naps, because callers have stopped borrowing the turn.
 func (t *thread) takeOver() {
 	if t.naps >= steadyNaps {
 		setSlack(usualSlack)
@@ -187,6 +193,8 @@ func (t *thread) tick(now time.Time) time.Duration {
 	return max(w.TickInterval(), shortestTick) - now.Sub(t.lastTick)
 }
 
+// arm collects the descriptors to sleep on, and tells whether they are enough to wake the
+// thread.
 func (t *thread) arm() (rest transport.Rest) {
 	defer t.recoverWorker()
 	t.fds = t.fds[:0]

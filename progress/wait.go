@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// waitSpin is how long a goroutine keeps turning after the last sign of life
-	// before it parks. Parking and waking cost about as much.
+	// waitSpin is how long a goroutine keeps borrowing turns in which nothing happens before it
+	// parks. Parking and waking cost about as much.
 	waitSpin = 100 * time.Microsecond
 	// The only waiter of a process spins for longer. Otherwise two ranks, once one
 	// has parked, would each answer too late for the other, and both keep parking.
@@ -21,7 +21,8 @@ const (
 	breathInterval = 4 * time.Millisecond
 )
 
-// spinners counts the goroutines that have been turning in vain for a while.
+// spinners counts the goroutines that have been borrowing turns for a while without their
+// request ending.
 var spinners atomic.Int32
 
 // Pending is a posted request and the engine that it was posted to.
@@ -31,7 +32,7 @@ type Pending struct {
 }
 
 // Wait blocks until one of the requests has ended and returns its index, or -1
-// once cancel is closed. It turns their engines for a while, and then parks.
+// once cancel is closed. It borrows their engines' turns for a while, and then parks.
 // Only one goroutine may wait for a request at a time.
 func Wait(cancel <-chan struct{}, requests ...Pending) int {
 	requests[0].Engine.breathe()
@@ -93,8 +94,8 @@ func spin(cancel <-chan struct{}, requests []Pending) (index int, ended bool) {
 
 var epoch = time.Now()
 
-// breathe lets other goroutines run now and then. Being preempted instead costs
-// a signal, and a burst of work by Go's monitor thread.
+// breathe calls the Go scheduler every few milliseconds. A goroutine that never does is
+// preempted instead, which costs a signal and a burst of work by Go's monitor thread.
 func (e *Engine) breathe() {
 	const turnsPerLook = 64
 	w, turns := &e.waiters, atomic.LoadUint32(&e.mailbox.turns)
@@ -128,8 +129,8 @@ func park(cancel <-chan struct{}, requests []Pending) {
 	}
 }
 
-// HandOver tells the domain's thread that the caller has stopped turning, so
-// that it takes over now and not after its nap.
+// HandOver tells the domain's thread that the caller has stopped borrowing turns, so that the
+// thread takes over now and not after its nap.
 func (e *Engine) HandOver() {
 	e.mailbox.called.Store(0)
 	e.waiters.handedOver.Store(true)
@@ -142,8 +143,8 @@ var lastWaiter atomic.Uint32
 // channels, so a request names its waiter by number.
 type waiters struct {
 	handedOver atomic.Bool
-	lookedAt   atomic.Uint32 // the turn in which one last read the clock
-	breathedAt atomic.Int64  // since epoch
+	lookedAt   atomic.Uint32 // the turn in which breathe last read the clock
+	breathedAt atomic.Int64  // when breathe last called the scheduler, counted from epoch
 
 	mu       sync.Mutex
 	channels map[uint32]chan<- struct{}

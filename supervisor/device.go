@@ -26,7 +26,7 @@ type device struct {
 	backoff   actors.Backoff
 	notBefore time.Time
 
-	mu      sync.Mutex // only the actor writes; snapshots and releases read
+	mu      sync.Mutex // guards current, which only the actor writes
 	current deviceState
 }
 
@@ -34,12 +34,12 @@ type deviceState struct {
 	domains  []servedDomain
 	ended    stats.Totals // of the domains that have ended
 	restarts uint64
-	failure  error // once past the limit of restarts
+	failure  error // set once the device is past its limit of restarts
 }
 
 type servedDomain struct {
 	*domain.Domain
-	thread int // 0: every thread
+	thread int // the id of the thread that it serves, or 0 for every thread
 }
 
 func newDevice(described Device, m *machine) *device {
@@ -106,13 +106,14 @@ func (d deviceActor) Receive(c *actors.Context, msg actors.Message) {
 	case endpointRequest:
 		d.serve(c, msg)
 	case actors.ChildStopped:
-		d.bury(msg)
+		d.onDomainEnded(msg)
 	}
 }
 
 func (d deviceActor) Drain(c *actors.Context) { c.Finish() }
 func (d deviceActor) Release(error)           {}
 
+// serve answers a caller that needs an endpoint, and starts a domain for it if none is running.
 func (d *device) serve(c *actors.Context, request endpointRequest) {
 	if e := d.serving(request.thread); e != nil {
 		request.reply.Send(e, nil)
@@ -160,7 +161,9 @@ func (d *device) spawn(c *actors.Context, forOneThread bool) (spawned *domain.Do
 	return spawned, err
 }
 
-func (d *device) bury(stopped actors.ChildStopped) {
+// onDomainEnded adds a domain's totals to the device's. If the domain failed, it sets the
+// back-off before the next one, or gives the device up.
+func (d *device) onDomainEnded(stopped actors.ChildStopped) {
 	i := slices.IndexFunc(d.current.domains, func(s servedDomain) bool { return s.Ref() == stopped.Ref })
 	ended := d.current.domains[i]
 	<-ended.Ended()
@@ -171,7 +174,8 @@ func (d *device) bury(stopped actors.ChildStopped) {
 	s := &d.current
 	s.domains = slices.Delete(s.domains, i, i+1)
 	s.ended.Add(ended.Endpoint().Published().Totals)
-	// A failure to open has been its caller's error, and the next attempt is welcome.
+	// A domain that failed to open has already given its caller the error, and does not count as a
+	// restart.
 	if stopped.Err == nil || !ended.Endpoint().Opened() {
 		return
 	}

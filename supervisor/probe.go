@@ -50,8 +50,8 @@ func (m *machine) probe(noDriver error) error {
 	return nil
 }
 
-// probeModel goes on to the next NIC while the result may be one NIC's bad moment.
-// Were it believed, this rank would choose other protocols than its neighbours.
+// probeModel tries NICs of one model until it has a result that it can trust. One failure may
+// be transient, and a rank that believed it would choose other protocols than its neighbours.
 func (m *machine) probeModel(alike []*fabric.NIC, noDriver error) (best domain.Abilities, err error) {
 	opened := false
 	for i := range max(fabric.OpenTries, len(alike)) {

@@ -2,6 +2,10 @@
 // chooses the provider, decides which domain serves a caller, and restarts
 // domains that fail.
 //
+// The plugin and the Go library each call [Start], and then listen and dial through the
+// [Runtime]. Read runtime.go first. survey.go is what Start learns of the host, and device.go
+// starts and restarts domains.
+//
 // This package is part of weft's engine, and not a supported API.
 package supervisor
 
@@ -30,14 +34,15 @@ const (
 	stopPatience = 30 * time.Second
 )
 
-// system serves every runtime of the process. It holds nothing that needs closing.
+// system is the actor system that all runtimes of the process share. It needs no closing.
 var system = sync.OnceValue(func() *actor.ActorSystem { return actors.NewSystem(nil) })
 
 // Options configure a runtime.
 type Options struct {
 	Settings config.Settings
 	Log      *slog.Logger
-	// NCCL loads the GPU's driver, and sets the variables and the topology that NCCL needs.
+	// NCCL is set by the plugin. The runtime then loads the GPU's driver, and sets the variables
+	// and the topology that NCCL needs.
 	NCCL bool
 	// MakeRoom, if set, is told how many domains there will be before another starts, and may refuse.
 	MakeRoom func(domains int) error
@@ -47,12 +52,12 @@ type Options struct {
 type Runtime struct {
 	ref     *actors.Ref
 	machine *machine
-	rank    int // the launcher's; negative: none
+	rank    int // the rank that the launcher gave this process, or negative if there is none
 
 	mu            sync.Mutex
 	devices       []*device
 	shared        *device  // nil until it is first used
-	servers       []func() // stop what expose started
+	servers       []func() // stop what startMonitoring started
 	servesMetrics bool
 }
 
@@ -76,11 +81,12 @@ func Start(o Options) (*Runtime, error) {
 			return nil, errors.Join(err, r.Stop())
 		}
 	}
-	r.expose()
+	r.startMonitoring()
 	return r, nil
 }
 
-// runtimeActor owns what the devices were made from.
+// runtimeActor is the parent of the devices. It owns libfabric's descriptions of their NICs,
+// and frees those last.
 type runtimeActor struct{ machine *machine }
 
 type addDevice struct {
@@ -97,7 +103,8 @@ func (runtimeActor) Receive(c *actors.Context, msg actors.Message) {
 func (runtimeActor) Drain(c *actors.Context) { c.Finish() }
 func (r runtimeActor) Release(error)         { r.machine.found.Close() }
 
-// add is called with mu held, or before the runtime is shared.
+// add spawns a device and gives it the next index. The caller holds mu, or has not shared the
+// runtime yet.
 func (r *Runtime) add(described Device) error {
 	d, err := r.spawn(described)
 	if err == nil {

@@ -30,7 +30,8 @@ func (r *Runtime) sharedMemory() (*device, error) {
 		return nil, err
 	}
 	r.shared = d
-	// Dashboards find a device's provider through its runtime label, so this one has a number of its own there.
+	// Dashboards find a device's provider through its runtime label, so shared memory is served as
+	// a runtime of its own.
 	if r.servesMetrics {
 		_, _ = r.serveMetrics(func() stats.Runtime { // the server is running, so this cannot fail
 			s := r.snapshotOf([]*device{d}, false)

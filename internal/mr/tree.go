@@ -1,32 +1,32 @@
 package mr
 
-// A tree is an interval tree of holds: an AVL tree ordered by start address,
+// A tree is an interval tree of references: an AVL tree ordered by start address,
 // in which every node knows the furthest end below it.
 type tree[T any] struct {
 	root     *Ref[T]
 	inserted uint64
 }
 
-// links are a hold's place in its tree.
+// links are a reference's place in its tree.
 type links[T any] struct {
 	left, right *Ref[T]
-	serial      uint64  // orders holds that start together
+	serial      uint64  // orders references that start together
 	reach       uintptr // the furthest end in this subtree
 	height      int
 }
 
-func (t *tree[T]) insert(h *Ref[T]) {
+func (t *tree[T]) insert(ref *Ref[T]) {
 	t.inserted++
-	h.serial = t.inserted
-	t.root = t.root.with(h)
+	ref.serial = t.inserted
+	t.root = t.root.with(ref)
 }
 
-func (t *tree[T]) remove(h *Ref[T]) {
-	t.root = t.root.without(h)
-	h.links = links[T]{}
+func (t *tree[T]) remove(ref *Ref[T]) {
+	t.root = t.root.without(ref)
+	ref.links = links[T]{}
 }
 
-// containing returns a hold whose range includes all of r, or nil.
+// containing returns a reference whose range includes all of r, or nil.
 func (t *tree[T]) containing(r Range) *Ref[T] {
 	n := t.root
 	for n != nil && n.reach >= r.end() {
@@ -44,95 +44,95 @@ func (t *tree[T]) containing(r Range) *Ref[T] {
 	return nil
 }
 
-func (h *Ref[T]) before(other *Ref[T]) bool {
-	if h.span.Start != other.span.Start {
-		return h.span.Start < other.span.Start
+func (ref *Ref[T]) before(other *Ref[T]) bool {
+	if ref.span.Start != other.span.Start {
+		return ref.span.Start < other.span.Start
 	}
-	return h.serial < other.serial
+	return ref.serial < other.serial
 }
 
-// with adds leaf to the subtree at h and returns the subtree's new root.
-func (h *Ref[T]) with(leaf *Ref[T]) *Ref[T] {
+// with adds leaf to the subtree at ref and returns the subtree's new root.
+func (ref *Ref[T]) with(leaf *Ref[T]) *Ref[T] {
 	switch {
-	case h == nil:
+	case ref == nil:
 		return leaf.measure()
-	case leaf.before(h):
-		h.left = h.left.with(leaf)
+	case leaf.before(ref):
+		ref.left = ref.left.with(leaf)
 	default:
-		h.right = h.right.with(leaf)
+		ref.right = ref.right.with(leaf)
 	}
-	return h.balance()
+	return ref.balance()
 }
 
-// without takes gone from the subtree at h and returns the subtree's new root.
-func (h *Ref[T]) without(gone *Ref[T]) *Ref[T] {
+// without takes gone from the subtree at ref and returns the subtree's new root.
+func (ref *Ref[T]) without(gone *Ref[T]) *Ref[T] {
 	switch {
-	case gone.before(h):
-		h.left = h.left.without(gone)
-	case gone != h:
-		h.right = h.right.without(gone)
-	case h.right == nil:
-		return h.left
+	case gone.before(ref):
+		ref.left = ref.left.without(gone)
+	case gone != ref:
+		ref.right = ref.right.without(gone)
+	case ref.right == nil:
+		return ref.left
 	default:
-		next := h.right
+		next := ref.right
 		for next.left != nil {
 			next = next.left
 		}
-		rest := h.right.without(next)
-		next.left, next.right = h.left, rest
-		h = next
+		rest := ref.right.without(next)
+		next.left, next.right = ref.left, rest
+		ref = next
 	}
-	return h.balance()
+	return ref.balance()
 }
 
-func (h *Ref[T]) balance() *Ref[T] {
-	switch tilt := h.tilt(); {
+func (ref *Ref[T]) balance() *Ref[T] {
+	switch tilt := ref.tilt(); {
 	case tilt > 1:
-		if h.right.tilt() < 0 {
-			h.right = h.right.rotateRight()
+		if ref.right.tilt() < 0 {
+			ref.right = ref.right.rotateRight()
 		}
-		return h.rotateLeft()
+		return ref.rotateLeft()
 	case tilt < -1:
-		if h.left.tilt() > 0 {
-			h.left = h.left.rotateLeft()
+		if ref.left.tilt() > 0 {
+			ref.left = ref.left.rotateLeft()
 		}
-		return h.rotateRight()
+		return ref.rotateRight()
 	}
-	return h.measure()
+	return ref.measure()
 }
 
-func (h *Ref[T]) rotateLeft() *Ref[T] {
-	top := h.right
-	h.right = top.left
-	top.left = h.measure()
+func (ref *Ref[T]) rotateLeft() *Ref[T] {
+	top := ref.right
+	ref.right = top.left
+	top.left = ref.measure()
 	return top.measure()
 }
 
-func (h *Ref[T]) rotateRight() *Ref[T] {
-	top := h.left
-	h.left = top.right
-	top.right = h.measure()
+func (ref *Ref[T]) rotateRight() *Ref[T] {
+	top := ref.left
+	ref.left = top.right
+	top.right = ref.measure()
 	return top.measure()
 }
 
-func (h *Ref[T]) tilt() int { return h.right.depth() - h.left.depth() }
+func (ref *Ref[T]) tilt() int { return ref.right.depth() - ref.left.depth() }
 
-func (h *Ref[T]) depth() int {
-	if h == nil {
+func (ref *Ref[T]) depth() int {
+	if ref == nil {
 		return 0
 	}
-	return h.height
+	return ref.height
 }
 
 // measure recomputes height and reach from the children.
-func (h *Ref[T]) measure() *Ref[T] {
-	h.height = 1 + max(h.left.depth(), h.right.depth())
-	h.reach = h.span.end()
-	if h.left != nil {
-		h.reach = max(h.reach, h.left.reach)
+func (ref *Ref[T]) measure() *Ref[T] {
+	ref.height = 1 + max(ref.left.depth(), ref.right.depth())
+	ref.reach = ref.span.end()
+	if ref.left != nil {
+		ref.reach = max(ref.reach, ref.left.reach)
 	}
-	if h.right != nil {
-		h.reach = max(h.reach, h.right.reach)
+	if ref.right != nil {
+		ref.reach = max(ref.reach, ref.right.reach)
 	}
-	return h
+	return ref
 }

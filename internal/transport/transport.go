@@ -30,7 +30,7 @@ var ErrAgain = errors.New("try again")
 // ErrReplaced ends the operations of a port that has been closed.
 var ErrReplaced = errors.New("its data endpoint was closed")
 
-// Transport is the endpoints of one domain.
+// Transport is all that one domain sends and receives through. Package domain opens it.
 type Transport interface {
 	Traits() Traits
 	Rails() []Rail
@@ -75,8 +75,8 @@ type Link interface {
 
 	// Port returns this end's port for the link's pieces. It is always the same.
 	Port() Port
-	// Aim says where the peer's port is now. Nothing is in flight, and pieces
-	// never travel by a way that was made for an earlier address.
+	// Aim says where the peer's port is now. It is called only while no piece is in flight. Later
+	// pieces must not use a connection that was made to an earlier address.
 	Aim(address string)
 	// Write puts a piece into the peer's memory, and then reports it there, with
 	// data, to [Events.Landed].
@@ -110,7 +110,7 @@ type Events struct {
 	// Received passes on a packet, which is valid during the call.
 	Received func(rail int, packet []byte)
 	// Ended reports the end of a posted operation, once. A piece that was sent
-	// without an error is in the peer's memory, but for [Traits.EndsEarly]. length
+	// without an error is in the peer's memory, except under [Traits.EndsEarly]. length
 	// counts only for a receive.
 	Ended func(rail int, op uint32, length int, err error)
 	// Landed reports a peer's write. Without [Traits.Lengths] its length is 0.
@@ -120,7 +120,7 @@ type Events struct {
 	Locate func(data uint32, to Target, length int) []byte
 	// PortFailed asks for the port that a rail's links share to be replaced.
 	PortFailed func(rail int)
-	// Failed reports that the transport is of no more use, and Log anything less.
+	// Failed reports that the transport can no longer be used, and Log reports lesser events.
 	Failed func(error)
 	Log    func(level slog.Level, text string)
 }
@@ -171,7 +171,7 @@ type Rail struct {
 	Name    string
 	Speed   uint32 // Mbit/s
 	Address string // for packets; at most 255 bytes
-	Port    Port   // that all the rail's links share, or nil if each has its own
+	Port    Port   // the port that all the rail's links share, or nil if each has its own
 }
 
 // Piece is one operation's share of a message.

@@ -80,7 +80,7 @@ func AppendText(b []byte, text string) []byte {
 	return append(append(b, byte(len(text))), text...)
 }
 
-// Flag encodes a truth as a byte.
+// Flag encodes a bool as a byte.
 func Flag(set bool) uint8 {
 	if set {
 		return 1

@@ -2,7 +2,7 @@ package wire
 
 import "strings"
 
-// Kind classifies a failure. The faces translate it into their own terms.
+// Kind classifies a failure. The plugin and the Go library translate it into their own errors.
 type Kind uint8
 
 const (

@@ -91,7 +91,8 @@ func (n *Node) receiveGreeting(packet []byte) {
 	if g.probe != 0 {
 		on.onProbe(&g)
 	}
-	// What echoes another token was meant for an earlier relation with this node.
+	// A greeting that echoes another token answers one from before this node last dropped the
+	// peer.
 	if g.echoToken != p.token {
 		return
 	}
@@ -126,7 +127,8 @@ func (n *Node) greetedBy(g *greeting) *Peer {
 	return p
 }
 
-// meetAgain starts afresh with a node that has dropped this one.
+// meetAgain replaces the record of a peer that has dropped this node and now greets it anew.
+// The old connections fail, since the peer has forgotten them.
 func (n *Node) meetAgain(old *Peer, g *greeting) *Peer {
 	cause := "gave up on this process, which it could not reach for too long"
 	if old.theirsLost {

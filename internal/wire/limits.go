@@ -15,7 +15,7 @@ const (
 	MaxPacket = 32 << 10
 	MaxFrame  = 16<<10 - HeaderSize
 
-	// window is how many packets may be unacknowledged on the way to one peer.
+	// maxUnacked is how many packets may be unacknowledged on the way to one peer.
 	maxUnacked = 64
 	// maxQueued is how many may wait behind those, beyond what pending requests
 	// account for. Only a peer that sends without ever reading gets there.
@@ -38,15 +38,15 @@ const (
 	doubtInterval = 100 * time.Millisecond
 	// renewAfter is how long a path is silent before its link tries a fresh connection.
 	renewAfter = 1200 * time.Millisecond
-	// answerPatience is how long the network may refuse an answer to a peer that
-	// nothing here waits on. If it is alive, it asks again.
+	// answerPatience is how long an idle node keeps trying to send an answer that the network
+	// refuses. A peer that is alive asks again.
 	answerPatience = time.Second
 
 	// A rail is down once it has missed so many probes that another answered.
 	missesToDown = 4
-	// A rail that answers again is held back, twice as long for each recent failure.
-	// Heartbeats cannot show that one which lost data has been mended, and trying it
-	// costs a stall, so that starts from longer.
+	// A rail that answers again stays out of use for a probation, which doubles with each recent
+	// failure within flapMemory. The first is longer for a rail that lost data while heartbeats
+	// got through: they cannot show that it has been mended, and trying it costs a stall.
 	firstProbation     = 500 * time.Millisecond
 	firstDataProbation = 4 * time.Second
 	longestProbation   = time.Minute

@@ -12,20 +12,20 @@ import (
 // path can fail in one direction. A probe goes out on every rail at once, so
 // that a dead rail can be told from a peer that is merely slow.
 type liveness struct {
-	rail          int    // carries the frames
-	probe         uint32 // the number of the latest
-	echoed        uint32 // the latest that came back, on any rail
+	rail          int    // the rail that carries the frames
+	probe         uint32 // the number of the latest probe
+	echoed        uint32 // the latest probe that was answered, on any rail
 	probedAt      time.Duration
 	lastAnswer    time.Duration
-	heardAt       time.Duration // the latest packet that asks for an answer
-	usedAt        time.Duration // on the wall: when something last waited on the peer
+	heardAt       time.Duration // when the latest packet that asks for an answer arrived
+	usedAt        time.Duration // when something last waited on the peer, by Node.wall
 	owesGreetings bool
-	greetNow      bool // try to send them in the next flush
+	greetNow      bool // try to send the owed greetings at the end of this turn
 	theirsLost    bool // the peer says that a packet of its own keeps getting lost
 	theirsSince   time.Duration
 	theirsSaidAt  time.Duration
 	down          transport.RailSet
-	refused       transport.RailSet // nobody is at the peer's address there
+	refused       transport.RailSet // the rails on which nobody listens at the peer's address
 }
 
 const (
@@ -50,6 +50,8 @@ func (p *Peer) theirsStuck() time.Duration {
 	return 0
 }
 
+// watch runs at each tick. It gives up a peer that is dead or out of reach, and otherwise
+// judges the rails and sends the next probe when that is due.
 func (p *Peer) watch() {
 	n := p.node
 	if !p.waiting() {
@@ -93,11 +95,14 @@ func (p *Peer) watchIdle() {
 	}
 }
 
-// mending tells whether a rail is down that should be ready for the next traffic.
+// mending tells whether a rail is down and should still be probed, so that it is back in use by
+// the time that traffic resumes.
 func (p *Peer) mending() bool {
 	return p.down != 0 && p.node.wall-p.usedAt < mendingPatience && p.session.Need() > Nothing
 }
 
+// forgoAnswers forgets the echoes and acknowledgements that the network would not take, so that
+// the peer's timers can stop.
 func (p *Peer) forgoAnswers() {
 	for _, path := range p.paths {
 		path.owesProbe, path.owesEcho = false, false
@@ -111,9 +116,9 @@ func (p *Peer) probeInterval(silence time.Duration) time.Duration {
 	n, moving := p.node, p.session.Need() == Moving
 	suspect := p.refused != 0 || p.packets.Len() > 0 && n.now-p.headSince >= 2*doubtInterval
 	for rail, path := range p.paths {
-		// A rail that is held back is watched as closely as one that has begun to miss.
+		// A rail on probation is probed as often as one that has begun to miss probes.
 		suspect = suspect || path.disturbed || (path.misses > 0) != p.down.Has(rail)
-		// Acknowledgements vouch only for the rail that carries the frames.
+		// Acknowledgements show only that the frames' rail works, so the others need probes.
 		suspect = suspect || moving && len(p.paths) > 1 && n.now-path.deliveredAt >= doubtInterval
 	}
 	quiet := quietInterval

@@ -7,7 +7,9 @@
 // acts through a [transport.Transport], so a simulator drives it exactly as a
 // real domain does. Nothing here is safe for concurrent use.
 //
-// Read peer.go first, then stream.go.
+// Package flow's hub owns the node, and is its only caller. Read peer.go first. A frame leaves
+// through stream.go and arrives through deliver.go. A failover begins with the heartbeats of
+// liveness.go, whose answers judgeRails in path.go compares.
 package wire
 
 import (
@@ -27,7 +29,7 @@ type Config struct {
 	NewSession func(*Peer) Session
 	Random     func() uint64
 	Log        func(level slog.Level, text string)
-	// Shortage returns the local lack, if there is one, that explains why a peer
+	// Shortage returns the resource that this process has run out of, if that explains why a peer
 	// cannot be reached. It is given the latest error of a send, or nil.
 	Shortage func(sendError error) error
 
@@ -38,14 +40,14 @@ type Config struct {
 
 // Counters count a node's events since its start.
 type Counters struct {
-	Dropped             uint64 // malformed, stale or without the secret
+	Dropped             uint64 // packets that were malformed, stale or without the secret
 	Resent              uint64 // packets
 	Heartbeats          uint64
 	Failovers, Timeouts uint64
 	Packets             [transport.MaxRails]transport.Traffic
 }
 
-// Node is one domain's end of all its relations with peers.
+// Node is one domain as its peers know it, and the table of those peers.
 type Node struct {
 	Counters Counters
 	// Activity grows whenever a piece ends or lands on a rail. Heartbeats carry
@@ -56,11 +58,12 @@ type Node struct {
 	rails       []transport.Rail
 	provider    string
 	maxPacket   int
-	incarnation uint64
-	secret      uint64
+	incarnation uint64 // a random number that no other node has, even at the same address
+	secret      uint64 // is in the node's handles, and a greeting must repeat it
 
-	// now advances only while the node polls and waits on somebody, so silence is
-	// measured by it. Every other wait runs on wall.
+	// There are two clocks. now advances only while the node polls and waits on a peer, so that a
+	// process which was suspended does not find its peers silent. wall is the time since the
+	// domain opened, and times every other wait.
 	now, wall time.Duration
 	wasBusy   bool
 
@@ -73,7 +76,7 @@ type Node struct {
 	lastSerial uint32
 	leaving    bool
 
-	frameRails, newFrameRails transport.RailSet // see FrameRails; the second since the last tick
+	frameRails, newFrameRails transport.RailSet // see FrameRails; the second collects rails until the next tick
 
 	bytes   Pool
 	scratch []byte // a packet that is not kept
@@ -124,7 +127,7 @@ func (n *Node) SendDue() {
 
 func (n *Node) sendDue() {
 	blocked := 0
-	// Flushing a peer can dirty others, so the length is read afresh.
+	// Sending to one peer can add others to the list, so the length is read afresh.
 	for i := 0; i < len(n.dirty); i++ {
 		p := n.dirty[i]
 		n.dirty[i] = nil
@@ -202,7 +205,8 @@ func (n *Node) Leave() {
 	}
 }
 
-// Settled tells whether, after Leave, peers have all that was sent to them.
+// Settled tells whether, after Leave, the peers have acknowledged all that is worth waiting
+// for.
 func (n *Node) Settled() bool {
 	for _, p := range n.active {
 		if p.owedDelivery() {
@@ -217,8 +221,8 @@ func (n *Node) Peers() []*Peer {
 	return slices.SortedFunc(maps.Values(n.peers), func(a, b *Peer) int { return cmp.Compare(a.incarnation, b.incarnation) })
 }
 
-// Report logs an error the first time that it fails anything. An orderly end
-// is no warning: the face that hands it to a caller says so if it matters.
+// Report logs an error the first time that it fails anything. An orderly end is not logged as a
+// warning: the plugin or the library warns if that matters to its caller.
 func (n *Node) Report(err *Error) {
 	if err.reported || err.Kind == Closed || err.Kind == Stopped {
 		return

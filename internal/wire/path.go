@@ -18,10 +18,10 @@ type path struct {
 	speed   uint32 // the lower of the two ends'
 
 	owesProbe, owesEcho bool
-	heard               uint32 // the peer's latest probe
-	answered            uint32 // the latest probe that came back
-	fresh               bool   // one came back since the latest went out
-	asking              bool   // since askedAt, with no answer
+	heard               uint32 // the number of the peer's latest probe
+	answered            uint32 // the number of this end's latest probe that was answered
+	fresh               bool   // an answer has come since the latest probe left
+	asking              bool   // probes have gone unanswered since askedAt
 	askedAt             time.Duration
 	renewedAt           time.Duration
 	disturbed           bool // its connection has broken since the latest answer
@@ -29,13 +29,13 @@ type path struct {
 
 	deliveredAt time.Duration // when a piece last crossed
 	recoveredAt time.Duration // when it answered after a long silence
-	activity    uint32        // the peer's, and when it was last seen to change
+	activity    uint32        // the peer's Node.Activity, which was last seen to change at activeAt
 	activeAt    time.Duration
 
 	misses    int           // probes in a row that only other rails answered
-	upSince   time.Duration // on the wall, while it is down: since when it has answered
-	probation time.Duration
-	downAt    time.Duration // on the wall
+	upSince   time.Duration // since when it has answered while down, by Node.wall
+	probation time.Duration // for how long it must answer before it is used again
+	downAt    time.Duration // when it last went down or came back, by Node.wall
 }
 
 // addPath adds the path on the next rail, if this node has one.
@@ -90,11 +90,14 @@ func (t *path) send(packet []byte) bool {
 // which packets were lost, and a refusal shows a death.
 func (t *path) Disturbed() { t.disturbed = true }
 
-// Refused notes half of the proof of a death. The other half is the same on every rail.
+// Refused notes that nobody listens at the peer's address on this rail. The peer counts as dead
+// once that is so on every rail.
 func (t *path) Refused(cause error) {
 	t.peer.refused, t.lastError = t.peer.refused.With(t.rail), cause
 }
 
+// ask has a probe sent on this path, and tries a fresh connection if the path has long been
+// silent.
 func (t *path) ask() {
 	if !t.asking {
 		t.asking, t.askedAt = true, t.peer.node.now
@@ -152,7 +155,10 @@ func (t *path) onEcho(g *greeting) {
 	}
 }
 
-// judgeRails compares the rails' answers since the latest probe.
+// judgeRails compares the rails' answers since the latest probe, and is where a failover
+// starts. Frames move at once to a rail that answers. A rail that keeps missing probes is
+// marked down, which package flow sees through [Peer.Down] and answers with a round. If no rail
+// answers, the peer is at fault and no rail is judged.
 func (p *Peer) judgeRails() {
 	answering := -1
 	for rail, path := range p.paths {
@@ -182,7 +188,7 @@ func (p *Peer) judgeRails() {
 		}
 	}
 	if p.down.Len() == len(p.paths) {
-		p.paths[answering].bringUp() // no rail is held back while it is the only one
+		p.paths[answering].bringUp() // the only rail that answers serves no probation
 	}
 }
 
@@ -194,7 +200,7 @@ func (p *Peer) Blame(rail int, fault string) {
 	}
 }
 
-// Forgive takes back the rails that are down although they answer.
+// Forgive ends the probation of the rails that are down but answer probes.
 func (p *Peer) Forgive() {
 	for rail := range p.down.All() {
 		if p.paths[rail].misses == 0 {

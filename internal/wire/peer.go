@@ -16,8 +16,8 @@ type Peer struct {
 	node    *Node
 	session Session
 	stream
-	dirty, active bool // on the node's lists
-	established   bool // it has shown that it knows our token
+	dirty, active bool // whether it is on the node's lists of those names
+	established   bool // the peer has shown that it knows this end's token
 	version       uint8
 	gone          *Error // why it was dropped
 	maxPacket     int
@@ -27,15 +27,15 @@ type Peer struct {
 	// Each end picks a token, and every packet carries a key made of both.
 	token, theirToken   uint64
 	inKey, outKey       uint64
-	serial, theirSerial uint32
+	serial, theirSerial uint32 // tell a newer token from an older one
 
 	incarnation, secret uint64
 	name                string // for people: host, process and address
 	host                string
 	process             uint32
 
-	blockedTicks int
-	queuedIdle   bool
+	blockedTicks int  // for how many ticks the network has refused its sends
+	queuedIdle   bool // it is on the node's idle queue
 	restingSince time.Duration
 }
 
@@ -51,8 +51,8 @@ type Session interface {
 	Need() Need
 	// Requests returns how many requests and dials wait on the peer.
 	Requests() int
-	// End reports that the peer has been dropped. If it has come back as
-	// successor, it never saw the latest frames.
+	// End reports that the peer has been dropped. successor is not nil if the same node has
+	// greeted this one afresh, which means that it never saw the latest frames.
 	End(err *Error, successor Session)
 }
 
@@ -106,7 +106,7 @@ func (p *Peer) Established() bool { return p.established }
 // Gone tells whether the peer has been dropped.
 func (p *Peer) Gone() bool { return p.gone != nil }
 
-// Wake has the session flushed at the end of this turn.
+// Wake has the peer's packets and its session's pieces sent at the end of this turn.
 func (p *Peer) Wake() {
 	if !p.dirty {
 		p.dirty = true
@@ -133,7 +133,8 @@ func (p *Peer) needsTicks() bool {
 	return p.waiting() || p.owesAck() || p.owesGreetings || p.dirty || p.mending()
 }
 
-// rest follows the last tick that a peer needed.
+// rest is called when a peer no longer needs ticks. It frees one that has been dropped, and
+// queues one without connections to be forgotten later.
 func (p *Peer) rest() {
 	if p.gone != nil {
 		p.closeLinks()
@@ -171,7 +172,7 @@ func (p *Peer) tick(step time.Duration) {
 	p.session.Tick(step)
 }
 
-// flush sends what is due, and tells whether the network pushed back.
+// sendDue sends what is due, and tells whether the network pushed back.
 func (p *Peer) sendDue() (blocked bool) {
 	blocked = p.session.SendDue()
 	if p.gone != nil {
@@ -193,8 +194,8 @@ func (p *Peer) sendDue() (blocked bool) {
 	return blocked
 }
 
-// drop ends the relation with a peer. The peer itself lasts until its session's
-// pieces are out of the way.
+// drop gives a peer up, and fails its connections. Its links stay open until its session's
+// pieces have ended.
 func (p *Peer) drop(err *Error, successor Session) {
 	n := p.node
 	p.forget()

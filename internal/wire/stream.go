@@ -15,22 +15,23 @@ type stream struct {
 	acked    uint32
 	sent     int    // how many of packets are on their way
 	handed   uint32 // the first number that was never handed to the network
-	hurry    bool   // the last packet does not wait for more frames
+	hurry    bool   // the last packet leaves now, and does not wait for more frames
 	awaited  bool   // the session wants to hear when packets are handed over
-	backlog  bool   // and when some are acknowledged
-	lastData uint32 // one past the latest packet that is worth lingering for
+	backlog  bool   // the session wants to be woken when packets are acknowledged
+	lastData uint32 // one past the latest packet that a stop should wait for; see Linger
 
 	expected uint32   // the next number to deliver
-	told     uint32   // expected, as last sent in a header
-	implied  uint32   // the same, or as far as a piece has vouched since
-	ackNow   bool     // an acknowledgement goes in the next flush
-	early    [][]byte // whole packets
-	parts    []byte   // of a frame that is larger than a packet
+	told     uint32   // the value of expected that was last sent in a header
+	implied  uint32   // told, or further if a piece has acknowledged more since; see Imply
+	ackNow   bool     // an acknowledgement leaves at the end of this turn
+	early    [][]byte // packets that arrived ahead of the expected one
+	parts    []byte   // the start of a frame that is larger than a packet
 
-	// What was waiting for a ride at the last tick, and goes alone if it still is at the next.
+	// A lazy frame or an acknowledgement waits to share a packet with something urgent. These mark
+	// what was waiting at the last tick, which leaves alone if it still is at the next.
 	lazyPacket, lazyAck mark
 
-	headSince  time.Duration // when the oldest packet became that
+	headSince  time.Duration // since when the head, the oldest unacknowledged packet, has been that
 	headLosses int           // how often heartbeats have shown it to be lost
 	wasBlocked bool
 	leftAt     time.Duration // when goodbye was said
@@ -43,7 +44,8 @@ type mark struct {
 	number uint32
 }
 
-// lasts tells whether something is due that was already so, with this number, at the last call.
+// lasts tells whether something is due now, and was due with the same number at the previous
+// call.
 func (m *mark) lasts(due bool, number uint32) bool {
 	was := *m
 	*m = mark{due, number}
@@ -53,7 +55,7 @@ func (m *mark) lasts(due bool, number uint32) bool {
 type packet struct {
 	bytes []byte
 	kind  uint8
-	ends  bool   // it ends a large frame, and takes no other
+	ends  bool   // it carries part of a large frame, so no other frame may be added
 	probe uint32 // the latest probe when it was sent
 }
 
@@ -131,8 +133,8 @@ func (p *Peer) split(last *packet) {
 // PacketRoom returns the size of the largest frame that fits in one packet.
 func (p *Peer) PacketRoom() int { return p.maxPacket - HeaderSize }
 
-// Backlogged tells whether so many packets are unacknowledged. If so, the session is
-// flushed again at the next acknowledgement.
+// Backlogged tells whether at least so many packets are unacknowledged. If so, the session's
+// SendDue is called again at the next acknowledgement.
 func (p *Peer) Backlogged(packets int) bool {
 	p.backlog = p.packets.Len() >= packets
 	return p.backlog
@@ -159,7 +161,7 @@ func (p *Peer) SendFrames() (blocked bool) {
 	if !p.established {
 		return false
 	}
-	// Frames that wait for a ride may as well go with an acknowledgement.
+	// If an acknowledgement has to leave anyway, the lazy frames go with it.
 	p.hurry = p.hurry || p.ackDue()
 	due := p.packets.Len()
 	if !p.hurry && due > 0 && !p.Handed(p.Position()) {
@@ -228,8 +230,8 @@ func (p *Peer) resend() {
 	p.Wake()
 }
 
-// Acknowledge notes that the peer has all frames up to a position. A piece that
-// lands shows that of its offer, with no packet.
+// Acknowledge notes that the peer has all frames up to a position. Package flow calls it too: a
+// piece that lands proves that its offer arrived, which saves an acknowledgement.
 func (p *Peer) Acknowledge(position uint32) {
 	if position-p.acked-1 >= p.handed-p.acked || p.gone != nil {
 		return
@@ -248,7 +250,8 @@ func (p *Peer) Acknowledge(position uint32) {
 // Delivered returns the position of the peer's stream behind the frame that is being delivered.
 func (p *Peer) Delivered() uint32 { return p.expected }
 
-// Imply notes that a piece is on its way which will acknowledge the peer's stream up to a position.
+// Imply is the sender's side of that saving. It notes that a piece is on its way which will
+// acknowledge the peer's stream up to a position, so that no packet need do so.
 func (p *Peer) Imply(position uint32) {
 	if position-p.implied <= p.expected-p.implied {
 		p.implied = position
@@ -264,8 +267,10 @@ func (p *Peer) sayGoodbye() {
 	p.Commit(append(p.Reserve(1), goodbyeFrame), Urgent)
 }
 
+// undelivered tells whether a frame that Linger marked is still unacknowledged.
 func (p *Peer) undelivered() bool { return p.lastData-p.acked-1 < uint32(p.packets.Len()) }
 
+// owedDelivery tells whether a node that is leaving should still wait for this peer.
 func (p *Peer) owedDelivery() bool {
 	return p.goodbye && p.packets.Len() > 0 && (p.undelivered() || p.node.now-p.leftAt < goodbyePatience)
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/weft/weft/internal/stats"
 )
 
-// expose opens the runtime to `weft inspect` and to Prometheus. A job runs without either.
-func (r *Runtime) expose() {
+// startMonitoring serves the runtime to `weft inspect` and to Prometheus. A failure is only
+// logged, since a job can run without either.
+func (r *Runtime) startMonitoring() {
 	settings, log := r.machine.settings, r.machine.log
 	if place, err := launcher.Detect(config.Getenv); err == nil {
 		r.rank = place.Rank
