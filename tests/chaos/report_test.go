@@ -19,6 +19,7 @@ const (
 	falseAlarms = "Connections that failed without cause"
 	messages    = "Messages checked"
 	connections = "Connections"
+	puts        = "Signalled puts checked"
 
 	detectProved = "Time to detect a death that can be proved: killed"
 	detectSilent = "Time to detect one that cannot: frozen, cut off, or killed behind a cut"
@@ -33,7 +34,7 @@ var (
 
 	// What the C host says before it exits.
 	complaints = map[string]*regexp.Regexp{
-		wrongBytes: regexp.MustCompile(`FAILED.*(wrong near byte|was written|size gave)`),
+		wrongBytes: regexp.MustCompile(`FAILED.*(wrong near byte|was written|size gave|added twice)`),
 		leaks:      regexp.MustCompile(`FAILED.*(leaked|ledger|are left)`),
 	}
 )
@@ -74,7 +75,11 @@ func (r *report) add(j *job) {
 	stalls := make(map[*incident]time.Duration)
 	for _, s := range j.spells {
 		r.count(connections, 1)
-		r.count(messages, s.receiver.moved())
+		if s.isOneSided() {
+			r.count(puts, s.receiver.moved())
+		} else {
+			r.count(messages, s.receiver.moved())
+		}
 		r.addDetection(j, s)
 		var undisturbed time.Duration
 		for _, g := range s.receiver.gaps(s.period, 0) {
@@ -160,7 +165,7 @@ func tabulate(rdma, sendrecv *report) string {
 	for _, kind := range kinds {
 		fmt.Fprintf(&table, "| Faults: %s | %d | %d |\n", kind, rdma.counts[string(kind)], sendrecv.counts[string(kind)])
 	}
-	for _, row := range slices.Concat([]string{connections, messages, hangs, falseAlarms}, slices.Sorted(maps.Keys(complaints))) {
+	for _, row := range slices.Concat([]string{connections, messages, puts, hangs, falseAlarms}, slices.Sorted(maps.Keys(complaints))) {
 		fmt.Fprintf(&table, "| %s | %d | %d |\n", row, rdma.counts[row], sendrecv.counts[row])
 	}
 	for _, row := range []string{detectProved, detectSilent, stallCut, stallReset, stallSlow, stallOthers} {

@@ -25,21 +25,33 @@ func (j *job) keepConnected(from, to *seat) {
 			continue
 		}
 		s.link = newLink(s.from.puppet, s.to.puppet)
-		s.receiver.tell("listen", s.receiver.id, "")
-		j.expect(s, "listen", func() bool { return s.receiver.said("handle", s.receiver.id) != nil || s.loss() != nil })
-		if s.loss() != nil || j.t.Failed() {
-			s.receiver.close()
+		start := j.startMessages
+		if s.isOneSided() {
+			start = j.startOneSided
+		}
+		if !start(&s) {
 			continue
 		}
-		s.period.from = now()
-		s.dial(s.receiver.said("handle", s.receiver.id)[0].text)
-		s.flow()
 		aborter := j.watch(&s, from, to)
 		j.tasks.Go(func() { j.wrapUp(s, aborter) })
 		if s.cause == nil {
 			return
 		}
 	}
+}
+
+// startMessages tells whether the link got under way.
+func (j *job) startMessages(s *spell) bool {
+	s.receiver.tell("listen", s.receiver.id, "")
+	j.expect(*s, "listen", func() bool { return s.receiver.said("handle", s.receiver.id) != nil || s.loss() != nil })
+	if s.loss() != nil || j.t.Failed() {
+		s.receiver.close()
+		return false
+	}
+	s.period.from = now()
+	s.dial(s.receiver.said("handle", s.receiver.id)[0].text)
+	s.flow()
+	return true
 }
 
 func (s spell) loss() *incident { return cmp.Or(s.from.loss.Load(), s.to.loss.Load()) }

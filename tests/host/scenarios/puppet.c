@@ -8,6 +8,8 @@
 //   weigh ID           "weight ID TIME BYTES": the heaps
 //   reopen ID          "ready ID TIME", after an unload that left nothing; the first load says so too
 //
+// one_sided_puppet.c adds commands for connections that carry puts and gets.
+//
 // A connection that fails says "failed ID TIME RESULT" once all its requests have ended. Both ends
 // use the same ID, which seeds the messages. The end of the input unloads the plugin. While it has
 // work, it says "starved 0 TIME NANOSECONDS" now and then: how long it has waited for a core in all.
@@ -20,7 +22,7 @@
 #include <sched.h>
 #include <sys/param.h>
 
-#include "../host.h"
+#include "puppet.h"
 
 // Most slots rest at any time, so that a late byte finds one that is not the plugin's.
 enum { ENDS_MAX = 256, SLOTS = 12, IN_FLIGHT = 4, RETIRED = 16, SWEEP_MS = 10, DESCRIPTORS_MAX = 4096 };
@@ -41,8 +43,6 @@ static size_t largest;
 static double pace;
 static bool uniform;
 static long slots;
-
-static void report(const char *event, long id) { printf("%s %ld %.6f\n", event, id, now()); }
 
 static end_t *find(long id) {
   for (end_t *e = ends; e < ends + ENDS_MAX; e++)
@@ -97,7 +97,7 @@ static void note_failure(end_t *e, int result) {
   int done;
   UNTIL(e->finished == e->posted) test_oldest(e, &done);
   e->state = FAILED;
-  printf("failed %ld %.6f %d\n", e->id, now(), result);
+  report_failure(e->id, result);
 }
 
 static int move_messages(end_t *e) {
@@ -168,6 +168,7 @@ static void close_end(end_t *e) {
 static void close_everything(void) {
   for (end_t *e = ends; e < ends + ENDS_MAX; e++)
     if (e->id) close_end(e);
+  close_one_sided_ends();
   plugin_close();
   for (int i = 0; i < RETIRED; i++) retire((buffer_t){0});
 }
@@ -176,21 +177,19 @@ static void start_listening(long id) {
   end_t *e = find(0);
   *e = (end_t){.id = id, .state = LISTENING};
   OK(net_listen(&e->handle, &e->listener));
-  char hex[2 * sizeof e->handle + 1];
-  for (size_t i = 0; i < sizeof e->handle; i++) sprintf(hex + 2 * i, "%02hhx", e->handle.bytes[i]);
-  printf("handle %ld %.6f %s\n", id, now(), hex);
+  report_handle(id, &e->handle);
 }
 
 static void start_connecting(long id, const char *hex) {
   end_t *e = find(0);
-  *e = (end_t){.id = id, .state = CONNECTING};
-  for (size_t i = 0; i < sizeof e->handle; i++) EXPECT(sscanf(hex + 2 * i, "%2hhx", (unsigned char *)&e->handle.bytes[i]), 1);
+  *e = (end_t){.id = id, .state = CONNECTING, .handle = parse_handle(hex)};
 }
 
 static void obey(const char *line) {
   char verb[16], argument[2 * sizeof(handle_t) + 1] = "";
   long id;
   CHECK(sscanf(line, "%15s %ld %256s", verb, &id, argument) >= 2, "not a command: %s", line);
+  if (obey_one_sided(verb, id, argument)) return;
   if (!strcmp(verb, "listen")) start_listening(id);
   else if (!strcmp(verb, "connect")) start_connecting(id, argument);
   else if (!strcmp(verb, "allow")) find(id)->allowed = atol(argument);
