@@ -169,9 +169,9 @@ bench-programs: plugin $(BUILD)/bench/host $(BUILD)/bench/floor.so $(BUILD)/benc
 # With -flto, the calls that it shares with the test host are inlined into the timed loops.
 $(BUILD)/bench/host: $(wildcard bench/host/*.[ch] tests/host/*.[ch] cabi/*.h cabi/shim/*.h) Makefile | build-packages
 	@mkdir -p $(@D)
-	$(CC) $(C_RULES) $(CFLAGS) -flto -o $@ bench/host/*.c $(addprefix tests/host/,main.c plugin.c ranks.c freeze.c evidence.c) $(LDFLAGS) -ldl
+	$(CC) $(C_RULES) $(CFLAGS) -flto -o $@ bench/host/*.c $(addprefix tests/host/,main.c plugin.c rma.c ranks.c freeze.c evidence.c) $(LDFLAGS) -ldl
 
-$(BUILD)/bench/%.so: bench/floor/%.c cabi/shim/nccl.h Makefile | build-packages
+$(BUILD)/bench/%.so: bench/floor/%.c cabi/shim/nccl.h cabi/shim/nccl_rma.h Makefile | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) $(CGO_CFLAGS) -fPIC -shared -o $@ $< $(LDFLAGS) $(CGO_LDFLAGS) -lfabric
 

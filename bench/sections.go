@@ -102,6 +102,8 @@ func efaRows() []row {
 		small   = "proxy bytes=64 batch=200"
 		large   = "proxy bytes=524288 batch=30"
 		streams = "proxy bytes=16384 batch=40 connections=8 depth=8"
+		put     = "puts bytes=64 batch=200"
+		puts    = "puts bytes=16384 batch=320 depth=32"
 	)
 	on := func(label, scenario string, rails int, name, unit string, limit float64) row {
 		setting := fmt.Sprint("OFI_NCCL_FORCE_NUM_RAILS=", rails)
@@ -119,6 +121,8 @@ func efaRows() []row {
 		on("512 KiB, 4 rails", large, 4, "message", "ns", 1.5),
 		on("8 streams, 16 KiB", streams, 1, "message", "ns", 2),
 		on("8 streams, 16 KiB, 4 rails", streams, 4, "message", "ns", 1.8),
+		on("put, 64 B", put, 1, "put", "ns", 2),
+		on("32 puts at once, 16 KiB", puts, 1, "put", "ns", 2),
 	}
 }
 

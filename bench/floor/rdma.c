@@ -1,7 +1,7 @@
 // The floor on an RDMA NIC: the receiver writes an offer into the sender's memory, and the
 // sender writes the message into the offered buffer, one piece for each rail. Both ends of a
 // connection are in one thread. It has no handshake, checks, liveness or clean-up, and its
-// offer could tear, so it is no model for a real plugin.
+// offer could tear, so it is no model for a real plugin. A put is one fi_write to this process itself.
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_rma.h>
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../cabi/shim/nccl.h"
+#include "../../cabi/shim/nccl_rma.h"
 
 enum { RAILS_MAX = 4, CONNECTIONS_MAX = 64, DEPTH = 8, STRIPE = 128 << 10 };
 
@@ -170,4 +170,41 @@ const nccl_net_v11_t ncclNetPlugin_v11 = {
     .accept = accept_from, .reg_mr = register_memory, .dereg_mr = skip_deregister, .isend = isend, .irecv = irecv,
     .test = test, .close_send = skip_close, .close_recv = skip_close, .close_listen = skip_close,
     .finalize = skip_close,
+};
+
+struct window {
+  char *start;
+  struct region *region;
+};
+
+static nccl_result_t init_puts(void **context, uint64_t id, nccl_debug_logger_t logger) { return NCCL_SUCCESS; }
+
+static nccl_result_t connect_mesh(void *context, void **handles, int ranks, int rank, void *listener, void **mesh) {
+  return ranks == 1 ? NCCL_SUCCESS : NCCL_INVALID_ARGUMENT;
+}
+
+static nccl_result_t create_context(void *mesh, nccl_rma_config_v14_t *config, void **context) { return NCCL_SUCCESS; }
+
+static nccl_result_t register_window(void *mesh, void *data, size_t size, int type, uint64_t flags, void **out) {
+  struct window *window = *out = malloc(sizeof *window);
+  window->start = data;
+  return register_memory(NULL, data, size, type, (void **)&window->region);
+}
+
+static nccl_result_t iput(void *context, int index, NCCL_RMA_SPAN, void **out) {
+  static struct request puts[NCCL_NET_MAX_REQUESTS];
+  static uint32_t posted;
+  struct window *here = source, *there = target;
+  struct request *request = *out = &puts[posted++ % NCCL_NET_MAX_REQUESTS];
+  request->awaited = 1, request->operations->request = request;
+  ssize_t failed = fi_write(rails->ep, here->start + from, size, fi_mr_desc(here->region->on[0]), rails->self,
+                            (uintptr_t)there->start + to, fi_mr_key(there->region->on[0]), request->operations);
+  return failed ? NCCL_SYSTEM_ERROR : NCCL_SUCCESS;
+}
+
+static nccl_result_t test_put(void *mesh, void *request, int *done) { return test(request, done, NULL); }
+
+const nccl_rma_v14_t ncclRmaPlugin_v14 = {
+    .name = "floor", .init = init_puts, .listen = listen_on, .connect = connect_mesh, .create_context = create_context,
+    .reg_mr_sym = register_window, .iput = iput, .test = test_put, .close_coll = skip_close, .finalize = skip_close,
 };
