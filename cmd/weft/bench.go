@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/linkbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 	"github.com/weft/weft/internal/config"
 )
 
@@ -110,7 +110,7 @@ func (f benchFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer wait()
-	end := linkbench.NewEnd(rt, conn)
+	end := measure.NewEnd(rt, conn)
 	defer end.Close()
 	if f.listen != "" || f.partner {
 		return end.Follow(ctx)
@@ -135,12 +135,8 @@ func (f benchFlags) run(cmd *cobra.Command) error {
 
 // check returns the sizes that were asked for.
 func (f benchFlags) check(cmd *cobra.Command) (sizes []int, err error) {
-	for _, text := range f.sizes {
-		size, err := config.ParseSize(text)
-		if err != nil || size > linkbench.MaxSize {
-			return nil, usagef("--sizes: %q is not a size from 0 to 1G, such as 8 or 64K", text)
-		}
-		sizes = append(sizes, size)
+	if sizes, err = parseSizes(f.sizes, measure.MaxSize); err != nil {
+		return nil, err
 	}
 	switch changed := cmd.Flags().Changed; {
 	case f.device < 0:
@@ -161,15 +157,31 @@ func (f benchFlags) check(cmd *cobra.Command) (sizes []int, err error) {
 	return sizes, nil
 }
 
+func parseSizes(texts []string, largest uint64) (sizes []int, err error) {
+	for _, text := range texts {
+		size, err := config.ParseSize(text)
+		if err != nil || size < 0 || uint64(size) > largest {
+			return nil, usagef("--sizes: %q is not a size from 0 to %s, such as 8 or 64K", text, formatSize(largest))
+		}
+		sizes = append(sizes, size)
+	}
+	return sizes, nil
+}
+
+// openOn starts a runtime on the provider that --provider names, if it names one.
+func openOn(ctx context.Context, provider string, options ...weft.Option) (*weft.Runtime, error) {
+	if provider != "" {
+		options = append(options, weft.WithProvider(provider))
+	}
+	return weft.Open(ctx, options...)
+}
+
 // open starts a runtime that does not log, since what fails here is returned.
-func (f benchFlags) open(ctx context.Context, options ...weft.Option) (*weft.Runtime, error) {
+func (f benchFlags) open(ctx context.Context) (*weft.Runtime, error) {
 	if _, warnings, _ := config.Load(); !f.partner {
 		warn(warnings)
 	}
-	if f.provider != "" {
-		options = append(options, weft.WithProvider(f.provider))
-	}
-	return weft.Open(ctx, append(options, weft.WithLogger(slog.New(slog.DiscardHandler)))...)
+	return openOn(ctx, f.provider, weft.WithLogger(slog.New(slog.DiscardHandler)))
 }
 
 // meet connects to the other end. Call wait once the connection is closed.
@@ -207,7 +219,7 @@ func acceptOne(ctx context.Context, rt *weft.Runtime, address string, options []
 	return listener.Accept(ctx)
 }
 
-func measureSizes(ctx context.Context, end *linkbench.End, sizes []int, duration time.Duration) (results []benchResult, err error) {
+func measureSizes(ctx context.Context, end *measure.End, sizes []int, duration time.Duration) (results []benchResult, err error) {
 	progress := newProgressLine()
 	defer progress.clear()
 	for i, size := range sizes {
@@ -219,7 +231,7 @@ func measureSizes(ctx context.Context, end *linkbench.End, sizes []int, duration
 		if err != nil {
 			return nil, err
 		}
-		rate, err := end.Rate(ctx, size, linkbench.Outward, duration)
+		rate, err := end.Rate(ctx, size, measure.Outward, duration)
 		if err != nil {
 			return nil, err
 		}

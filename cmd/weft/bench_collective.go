@@ -12,17 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/collbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 	"github.com/weft/weft/collective"
-	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/job/launcher"
 )
 
 const largestCollective = 16 << 30
 
 type collectiveBench struct {
-	collbench.Options
+	measure.CollectiveOptions
 	ranks    int
 	sizes    []string
 	provider string
@@ -30,16 +28,16 @@ type collectiveBench struct {
 }
 
 type collectiveReport struct {
-	Collective string          `json:"collective"`
-	Type       string          `json:"type"`
-	Ranks      int             `json:"ranks"`
-	InPlace    bool            `json:"in_place"`
-	Rows       []collbench.Row `json:"rows"`
+	Collective string                  `json:"collective"`
+	Type       string                  `json:"type"`
+	Ranks      int                     `json:"ranks"`
+	InPlace    bool                    `json:"in_place"`
+	Rows       []measure.CollectiveRow `json:"rows"`
 }
 
 func collectiveBenchCommands() (commands []*cobra.Command) {
-	for _, name := range collbench.Collectives() {
-		b := &collectiveBench{Options: collbench.Options{Collective: name}}
+	for _, name := range measure.Collectives() {
+		b := &collectiveBench{CollectiveOptions: measure.CollectiveOptions{Collective: name}}
 		cmd := &cobra.Command{
 			Use:   name,
 			Short: "Time the Go library's " + name + " by size",
@@ -55,7 +53,7 @@ is the median over samples, on the slowest rank; reductions are sums.`,
 		flags := cmd.Flags()
 		flags.IntVarP(&b.ranks, "ranks", "n", 2, "how many ranks to start, where no launcher has")
 		flags.StringSliceVar(&b.sizes, "sizes", strings.Fields("8 64 512 4K 32K 256K 1M 4M 16M 64M"), "bytes in the largest buffer of a rank")
-		flags.StringVar(&b.Type, "type", "float32", "element type: "+strings.Join(slices.Sorted(maps.Keys(collbench.Types)), ", "))
+		flags.StringVar(&b.Type, "type", "float32", "element type: "+strings.Join(slices.Sorted(maps.Keys(measure.Types)), ", "))
 		flags.IntVar(&b.Samples, "samples", 21, "how many batches of calls to time for each size")
 		flags.BoolVar(&b.InPlace, "in-place", false, "use one buffer for input and result")
 		flags.BoolVar(&b.Registered, "registered", false, "use registered buffers, not ordinary slices")
@@ -67,18 +65,14 @@ is the median over samples, on the slowest rank; reductions are sums.`,
 }
 
 func (b *collectiveBench) run(cmd *cobra.Command) error {
-	var sizes []int
-	for _, text := range b.sizes {
-		size, err := config.ParseSize(text)
-		if err != nil || size < 0 || size > largestCollective {
-			return usagef("--sizes has %q, which is not a size from 0 to %s", text, formatSize(largestCollective))
-		}
-		sizes = append(sizes, size)
+	sizes, err := parseSizes(b.sizes, largestCollective)
+	if err != nil {
+		return err
 	}
 	if len(sizes) == 0 {
 		return usagef("--sizes is empty")
 	}
-	if collbench.Types[b.Type] == nil {
+	if measure.Types[b.Type] == nil {
 		return usagef("--type is %q, which is not an element type", b.Type)
 	}
 	if b.Samples < 1 || b.Samples > 100_000 {
@@ -95,11 +89,7 @@ func (b *collectiveBench) run(cmd *cobra.Command) error {
 }
 
 func (b *collectiveBench) runRank(ctx context.Context, out io.Writer, sizes []int) error {
-	var opts []weft.Option
-	if b.provider != "" {
-		opts = append(opts, weft.WithProvider(b.provider))
-	}
-	rt, err := weft.Open(ctx, opts...)
+	rt, err := openOn(ctx, b.provider)
 	if err != nil {
 		return err
 	}
@@ -125,7 +115,7 @@ func (b *collectiveBench) runRank(ctx context.Context, out io.Writer, sizes []in
 		sizes = []int{0}
 	}
 	for _, size := range sizes {
-		row, err := collbench.Types[b.Type](ctx, rt, group, b.Options, size)
+		row, err := measure.Types[b.Type](ctx, rt, group, b.CollectiveOptions, size)
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/linkbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 	"github.com/weft/weft/internal/config"
 	"github.com/weft/weft/internal/job/launcher"
 )
@@ -34,12 +34,12 @@ func (f benchFlags) runMatrix(ctx context.Context, out io.Writer, sizes []int) e
 	}
 	defer rt.Close()
 
-	options := linkbench.MatrixOptions{Size: 1 << 20, Duration: cmp.Or(f.duration, 50*time.Millisecond), Timeout: f.timeout, Tolerance: f.tolerance}
+	options := measure.MatrixOptions{Size: 1 << 20, Duration: cmp.Or(f.duration, 50*time.Millisecond), Timeout: f.timeout, Tolerance: f.tolerance}
 	if len(sizes) > 0 {
 		options.Size = sizes[0]
 	}
 	progress := newProgressLine()
-	matrix, err := linkbench.RunMatrix(ctx, rt, place, options, func(done, total int) {
+	matrix, err := measure.RunMatrix(ctx, rt, place, options, func(done, total int) {
 		progress.showf("measured %d of %d links", done, total)
 	})
 	if matrix == nil {
@@ -51,7 +51,7 @@ func (f benchFlags) runMatrix(ctx context.Context, out io.Writer, sizes []int) e
 	} else {
 		err = printMatrix(out, matrix)
 	}
-	if err == nil && slices.ContainsFunc(matrix.Links, func(l linkbench.Link) bool { return l.State != linkbench.Sound }) {
+	if err == nil && slices.ContainsFunc(matrix.Links, func(l measure.Link) bool { return l.State != measure.Sound }) {
 		return statusFailed
 	}
 	return err
@@ -81,7 +81,7 @@ func (f benchFlags) openByRail(ctx context.Context) (*weft.Runtime, error) {
 	return weft.Open(ctx, weft.WithProvider(provider), weft.WithPeerTimeout(f.timeout), weft.WithLogger(slog.New(slog.DiscardHandler)))
 }
 
-func printMatrix(out io.Writer, m *linkbench.Matrix) error {
+func printMatrix(out io.Writer, m *measure.Matrix) error {
 	hosts := make(map[int]string)
 	var rails []string
 	for _, host := range m.Hosts {
@@ -101,22 +101,22 @@ func printMatrix(out io.Writer, m *linkbench.Matrix) error {
 	for _, l := range m.Links {
 		link := fmt.Sprintf("%s to %s on rail %d (%s)", hosts[l.From], hosts[l.To], l.Rail, rails[l.Rail])
 		switch states[l.State]++; l.State {
-		case linkbench.Dead:
+		case measure.Dead:
 			sayf(out, "DEAD  %s: %s", link, l.Error)
-		case linkbench.Slow:
+		case measure.Slow:
 			sayf(out, "SLOW  %s: %.0f MB/s there, %.0f MB/s back, %.1f µs", link, l.Forward/1e6, l.Backward/1e6, l.LatencyMicros)
 		}
 	}
 	bandwidth, latency := m.Typical()
 	sayf(out, "Links: %d ok, %d slow, %d dead. A typical one does %.0f MB/s and %.1f µs.",
-		states[linkbench.Sound], states[linkbench.Slow], states[linkbench.Dead], bandwidth/1e6, latency)
+		states[measure.Sound], states[measure.Slow], states[measure.Dead], bandwidth/1e6, latency)
 	for _, nic := range m.Suspects {
 		sayf(out, "Every link of %s on rail %d (%s) is slow or dead: check that NIC and its cable.", hosts[nic.Rank], nic.Rail, rails[nic.Rail])
 	}
 	return nil
 }
 
-func grid(m *linkbench.Matrix, rail int) [][]string {
+func grid(m *measure.Matrix, rail int) [][]string {
 	cells := make(map[[2]int]string)
 	for _, l := range m.Links {
 		if l.Rail == rail {
@@ -137,9 +137,9 @@ func grid(m *linkbench.Matrix, rail int) [][]string {
 
 func cell(state string, bytesPerSecond float64) string {
 	switch state {
-	case linkbench.Dead:
+	case measure.Dead:
 		return state
-	case linkbench.Slow:
+	case measure.Slow:
 		return fmt.Sprintf("*%.0f", bytesPerSecond/1e6)
 	}
 	return fmt.Sprintf("%.0f", bytesPerSecond/1e6)

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/weft/weft/cmd/weft/internal/linkbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 	"github.com/weft/weft/tests/jobtest"
 	"github.com/weft/weft/tests/process"
 )
@@ -76,11 +76,11 @@ RANK=0 ip netns exec host0 "$0" bench --matrix --json --sizes 64K --time 20ms --
 func TestMatrixFindsBadLinks(t *testing.T) {
 	job := jobtest.StartCommand(t, nil, "unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", cluster, os.Args[0])
 	job.Exits(int(statusFailed))
-	matrix := decode[linkbench.Matrix](t, job.Output())
+	matrix := decode[measure.Matrix](t, job.Output())
 	for _, l := range matrix.Links {
 		// A busy machine can make any link slow.
 		unplugged, throttled := l.Rail == 2 && l.To == 2, l.Rail == 1 && (l.From == 1 || l.To == 1)
-		if unplugged != (l.State == linkbench.Dead) || throttled && l.State != linkbench.Slow {
+		if unplugged != (l.State == measure.Dead) || throttled && l.State != measure.Slow {
 			t.Errorf("misjudged: %+v", l)
 		}
 	}

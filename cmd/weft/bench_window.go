@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/cmd/weft/internal/linkbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 )
 
 const windowRounds = 25
@@ -27,7 +27,7 @@ type windowResult struct {
 	Ratio    float64 `json:"ratio_to_message"`
 }
 
-func (f benchFlags) runWindows(ctx context.Context, out io.Writer, end *linkbench.End, device weft.Device) error {
+func (f benchFlags) runWindows(ctx context.Context, out io.Writer, end *measure.End, device weft.Device) error {
 	times, err := end.Windows(ctx, windowRounds)
 	if err == nil {
 		err = end.Finish(ctx)
@@ -35,16 +35,16 @@ func (f benchFlags) runWindows(ctx context.Context, out io.Writer, end *linkbenc
 	if err != nil {
 		return err
 	}
-	const pages = linkbench.WindowSize / linkbench.PageSize
+	const pages = measure.WindowSize / measure.PageSize
 	result := func(transfer string, spans int, took time.Duration) windowResult {
 		return windowResult{transfer, spans, took.Seconds() * 1e3, float64(took) / float64(times.Message)}
 	}
-	report := windowReport{device.Provider, device.Name, linkbench.WindowSize, []windowResult{result("message", 1, times.Message),
+	report := windowReport{device.Provider, device.Name, measure.WindowSize, []windowResult{result("message", 1, times.Message),
 		result("put", 1, times.Put), result("put", pages, times.ScatteredPut), result("get", pages, times.ScatteredGet)}}
 	if *f.json {
 		return printJSON(out, report)
 	}
-	sayf(out, "Device %s, provider %s, %s in each transfer", report.Device, report.Provider, formatSize(linkbench.WindowSize))
+	sayf(out, "Device %s, provider %s, %s in each transfer", report.Device, report.Provider, formatSize(measure.WindowSize))
 	rows := [][]string{{"TRANSFER", "SPANS", " TIME ms", "÷ MESSAGE"}}
 	for _, x := range report.Results {
 		rows = append(rows, []string{x.Transfer, fmt.Sprintf("%5d", x.Spans), fmt.Sprintf("%8.2f", x.Millis), fmt.Sprintf("%9.2f", x.Ratio)})

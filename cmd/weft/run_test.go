@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weft/weft/cmd/weft/internal/collbench"
+	"github.com/weft/weft/cmd/weft/internal/measure"
 	"github.com/weft/weft/tests/jobtest"
 	"github.com/weft/weft/tests/process"
 )
@@ -146,7 +146,7 @@ func TestRunAndCollectiveBenchRefuseBadArguments(t *testing.T) {
 }
 
 func TestBenchEveryCollective(t *testing.T) {
-	for i, name := range collbench.Collectives() {
+	for i, name := range measure.Collectives() {
 		variant := [][]string{{"--type=float32"}, {"--type=bfloat16", "--in-place"}, {"--type=int64", "--registered"}}[i%3]
 		p := jobtest.Start(t, nil, append([]string{"bench", name, "-n", "3", "--sizes", "1M", "--samples", "1", "--json"}, variant...)...)
 		p.Exits(0)

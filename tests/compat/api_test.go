@@ -27,7 +27,7 @@ const command = "/cmd/weft"
 var reports = map[string]struct{ pkg, name string }{
 	"bench":            {command, "benchReport"},
 	"bench-collective": {command, "collectiveReport"},
-	"bench-matrix":     {command + "/internal/linkbench", "Matrix"},
+	"bench-matrix":     {command + "/internal/measure", "Matrix"},
 	"devices":          {command, "offeredDevice"},
 	"doctor":           {command, "diagnosis"},
 	"env":              {"/internal/config", "Entry"},

@@ -1,12 +1,14 @@
-package linkbench
+package measure
 
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/weft/weft"
@@ -48,6 +50,30 @@ func TestCheckSeesAChangedByte(t *testing.T) {
 	if err := end.Check(ctx, 100); err == nil || !strings.Contains(err.Error(), "came back changed") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestPercentiles(t *testing.T) {
+	values := rand.Perm(200)
+	if median, tail, only := percentile(values, 50), percentile(values, 99), percentile([]int{7}, 99); median != 100 || tail != 198 || only != 7 {
+		t.Errorf("got %d, %d and %d", median, tail, only)
+	}
+}
+
+func TestMediansAlternateAndLeaveThePreparationOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var order string
+		step := func(name string, seconds ...time.Duration) func() error {
+			return func() error {
+				time.Sleep(seconds[strings.Count(order, name)] * time.Second)
+				order += name
+				return nil
+			}
+		}
+		got := must(medians(3, step("-", 50, 50, 50), step("a", 9, 1, 2), step("b", 5, 6, 4)))
+		if order != "-ab-ab-ab" || !slices.Equal(got, []time.Duration{2 * time.Second, 5 * time.Second}) {
+			t.Errorf("got %v from %s", got, order)
+		}
+	})
 }
 
 func TestPairingsMeetOnce(t *testing.T) {

@@ -1,6 +1,4 @@
-// Package linkbench measures latency and bandwidth, between two processes and
-// between every two hosts of a job. It uses the public API, as a program would.
-package linkbench
+package measure
 
 import (
 	"context"
@@ -19,11 +17,8 @@ const (
 	tagData
 )
 
-const (
-	// A stream keeps this many messages in flight, within this much memory.
-	mostInFlight, streamMemory = 64, 16 << 20
-	mostRepeats                = 1 << 20
-)
+// A stream keeps this many messages in flight, within this much memory.
+const mostInFlight, streamMemory = 64, 16 << 20
 
 // A step is what the measuring end tells the other to do.
 type step struct {

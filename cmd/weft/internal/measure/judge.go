@@ -1,4 +1,4 @@
-package linkbench
+package measure
 
 import "slices"
 

@@ -1,4 +1,4 @@
-package linkbench
+package measure
 
 import (
 	"bytes"
@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 )
 
@@ -39,30 +38,26 @@ func (e *End) Check(ctx context.Context, size int) error {
 	if err != nil {
 		return err
 	}
-	message, sent := memory[:size], make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(rand.Uint())}).Read(sent) // cannot fail
-	copy(message, sent)
-	if err := e.conn.Send(ctx, tagData, message); err != nil {
-		return err
-	}
-	clear(message)
-	n, err := e.conn.Recv(ctx, tagData, message)
-	if err == nil && !bytes.Equal(message[:n], sent) {
-		return fmt.Errorf("a message of %d bytes came back changed", size)
-	}
-	return err
+	message := memory[:size]
+	return thereAndBack(message, fmt.Sprintf("a message of %d bytes", size),
+		func() error { return e.conn.Send(ctx, tagData, message) },
+		func() (int, error) { return e.conn.Recv(ctx, tagData, message) })
 }
 
-// repeat calls run with growing counts until one call has taken about the given
-// time. The earlier calls warm the path up.
-func repeat(target time.Duration, run func(count int) (time.Duration, error)) (count int, took time.Duration, err error) {
-	for count = 1; ; {
-		if took, err = run(count); err != nil || took >= target/2 && count > 1 || count == mostRepeats {
-			return count, took, err
-		}
-		fitting := int(float64(count) * float64(target) / float64(took+1))
-		count = min(max(fitting, count+1), 16*count, mostRepeats)
+// thereAndBack fills memory with random bytes, has them taken away and brought back, and compares them.
+func thereAndBack(memory []byte, what string, there func() error, back func() (int, error)) error {
+	sent := make([]byte, len(memory))
+	_, _ = rand.NewChaCha8([32]byte{byte(rand.Uint())}).Read(sent) // cannot fail
+	copy(memory, sent)
+	if err := there(); err != nil {
+		return err
 	}
+	clear(memory)
+	n, err := back()
+	if err == nil && !bytes.Equal(memory[:n], sent) {
+		return fmt.Errorf("%s came back changed", what)
+	}
+	return err
 }
 
 // Latency returns the median and the 99th percentile of half a round trip.
@@ -84,8 +79,7 @@ func (e *End) Latency(ctx context.Context, size int, target time.Duration) (medi
 	if err != nil {
 		return 0, 0, err
 	}
-	slices.Sort(trips)
-	return trips[len(trips)/2] / 2, trips[len(trips)*99/100] / 2, nil
+	return percentile(trips, 50) / 2, percentile(trips, 99) / 2, nil
 }
 
 // Rate returns the messages per second of a stream, up to the arrival of the last.

@@ -1,18 +1,15 @@
-// Package collbench times the collectives and checks their results, for `weft bench`.
-package collbench
+package measure
 
 import (
 	"context"
-	"slices"
-	"time"
 	"unsafe"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/collective"
 )
 
-// Options say what to measure.
-type Options struct {
+// CollectiveOptions say which collective to measure, and how.
+type CollectiveOptions struct {
 	Collective string
 	Type       string
 	Samples    int
@@ -20,8 +17,8 @@ type Options struct {
 	Registered bool
 }
 
-// Row is the measurement of one size.
-type Row struct {
+// CollectiveRow is the measurement of a collective at one size.
+type CollectiveRow struct {
 	Bytes         int     `json:"bytes"`
 	Count         int     `json:"count"`
 	Microseconds  float64 `json:"microseconds"`
@@ -30,11 +27,11 @@ type Row struct {
 	Wrong         int     `json:"wrong"`
 }
 
-// Measure measures a size in bytes. Every rank calls it, and gets the same row.
-type Measure func(ctx context.Context, rt *weft.Runtime, g *collective.Group, o Options, size int) (Row, error)
+// A Collective measures one size, in bytes. Every rank calls it, and gets the same row.
+type Collective func(ctx context.Context, rt *weft.Runtime, g *collective.Group, o CollectiveOptions, size int) (CollectiveRow, error)
 
 // Types holds the measurement for each element type, by name.
-var Types = map[string]Measure{
+var Types = map[string]Collective{
 	"int8": measurer(convert[int8]), "uint8": measurer(convert[uint8]),
 	"int32": measurer(convert[int32]), "int64": measurer(convert[int64]),
 	"float32": measurer(convert[float32]), "float64": measurer(convert[float64]),
@@ -43,8 +40,8 @@ var Types = map[string]Measure{
 
 func convert[T collective.Element](f float32) T { return T(f) }
 
-func measurer[T collective.Element](number func(float32) T) Measure {
-	return func(ctx context.Context, rt *weft.Runtime, g *collective.Group, o Options, size int) (Row, error) {
+func measurer[T collective.Element](number func(float32) T) Collective {
+	return func(ctx context.Context, rt *weft.Runtime, g *collective.Group, o CollectiveOptions, size int) (CollectiveRow, error) {
 		unit := int(unsafe.Sizeof(T(0)))
 		w := newWorkload(ctx, g, o, size/unit, number)
 		if o.Registered {
@@ -54,13 +51,13 @@ func measurer[T collective.Element](number func(float32) T) Measure {
 				}
 				buffer, err := rt.Register(unsafe.Slice((*byte)(unsafe.Pointer(&s[0])), len(s)*unit))
 				if err != nil {
-					return Row{}, err
+					return CollectiveRow{}, err
 				}
 				defer buffer.Close()
 			}
 		}
-		row := Row{Bytes: w.count * unit, Count: w.count}
-		elapsed, err := medianTime(ctx, g, o.Samples, callsFor(row.Bytes), w.call)
+		row := CollectiveRow{Bytes: w.count * unit, Count: w.count}
+		elapsed, err := microsPerCall(ctx, g, o.Samples, row.Bytes, w.call)
 		if err != nil {
 			return row, err
 		}
@@ -77,24 +74,18 @@ func measurer[T collective.Element](number func(float32) T) Measure {
 	}
 }
 
-// callsFor makes a sample last some milliseconds.
-func callsFor(bytes int) int { return min(max((16<<20)/(bytes+1), 1), 400) }
-
-// medianTime returns microseconds for each call.
-func medianTime(ctx context.Context, g *collective.Group, samples, calls int, call func() error) (float64, error) {
-	times := make([]float64, samples)
-	for i := range times {
-		if err := g.Barrier(ctx); err != nil {
-			return 0, err
+// microsPerCall returns the median over samples, each a batch of calls that lasts some
+// milliseconds. The batch's length follows from the size alone, since every rank must agree on it.
+func microsPerCall(ctx context.Context, g *collective.Group, samples, bytes int, call func() error) (float64, error) {
+	calls := min(max((16<<20)/(bytes+1), 1), 400)
+	times, err := medians(samples, func() error { return g.Barrier(ctx) }, func() (err error) {
+		for i := 0; i < calls && err == nil; i++ {
+			err = call()
 		}
-		start := time.Now()
-		for range calls {
-			if err := call(); err != nil {
-				return 0, err
-			}
-		}
-		times[i] = time.Since(start).Seconds() * 1e6 / float64(calls)
+		return err
+	})
+	if err != nil {
+		return 0, err
 	}
-	slices.Sort(times)
-	return times[samples/2], nil
+	return times[0].Seconds() * 1e6 / float64(calls), nil
 }

@@ -1,12 +1,9 @@
-package linkbench
+package measure
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"errors"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/weft/weft"
@@ -56,41 +53,18 @@ func (e *End) Windows(ctx context.Context, rounds int) (WindowTimes, error) {
 	for i, page := range rand.Perm(len(pages)) {
 		pages[i] = weft.Span{Local: local[i] * PageSize, Remote: page * PageSize, Length: PageSize}
 	}
-	if err := e.checkWindow(ctx, remote, pages); err != nil {
+	put := func() error { return remote.Put(ctx, e.buffer, pages) }
+	get := func() error { return remote.Get(ctx, e.buffer, pages) }
+	err = thereAndBack(memory[:WindowSize], "pages that were put into a window", put, func() (int, error) { return WindowSize, get() })
+	if err != nil {
 		return WindowTimes{}, err
 	}
-	ways := [...]func() error{
+	times, err := medians(rounds, ctx.Err,
 		func() error { return e.conn.Send(ctx, tagData, memory[:WindowSize]) },
 		func() error { return remote.Put(ctx, e.buffer, []weft.Span{{Length: WindowSize}}) },
-		func() error { return remote.Put(ctx, e.buffer, pages) },
-		func() error { return remote.Get(ctx, e.buffer, pages) },
+		put, get)
+	if err != nil {
+		return WindowTimes{}, err
 	}
-	var times [len(ways)][]time.Duration
-	for range rounds {
-		for i, move := range ways {
-			start := time.Now()
-			if err := move(); err != nil {
-				return WindowTimes{}, err
-			}
-			times[i] = append(times[i], time.Since(start))
-		}
-	}
-	median := func(way int) time.Duration { return slices.Sorted(slices.Values(times[way]))[rounds/2] }
-	return WindowTimes{median(0), median(1), median(2), median(3)}, e.conn.Send(ctx, tagStep, nil)
-}
-
-// checkWindow puts random pages, gets them back and compares them.
-func (e *End) checkWindow(ctx context.Context, remote *weft.Remote, pages []weft.Span) error {
-	memory, sent := e.buffer.Bytes()[:WindowSize], make([]byte, WindowSize)
-	_, _ = rand.NewChaCha8([32]byte{byte(rand.Uint())}).Read(sent) // cannot fail
-	copy(memory, sent)
-	if err := remote.Put(ctx, e.buffer, pages); err != nil {
-		return err
-	}
-	clear(memory)
-	err := remote.Get(ctx, e.buffer, pages)
-	if err == nil && !bytes.Equal(memory, sent) {
-		return errors.New("pages that were put into a window came back changed")
-	}
-	return err
+	return WindowTimes{times[0], times[1], times[2], times[3]}, e.conn.Send(ctx, tagStep, nil)
 }

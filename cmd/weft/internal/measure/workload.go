@@ -1,4 +1,4 @@
-package collbench
+package measure
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"github.com/weft/weft/collective"
 )
 
-// Collectives lists the names that Options.Collective takes.
+// Collectives lists the names that CollectiveOptions.Collective takes.
 func Collectives() []string {
 	return []string{"allreduce", "reducescatter", "reduce", "allgather", "alltoall", "broadcast", "gather", "scatter", "barrier"}
 }
@@ -25,7 +25,7 @@ type workload[T collective.Element] struct {
 
 const root = 0
 
-func newWorkload[T collective.Element](ctx context.Context, g *collective.Group, o Options, count int, number func(float32) T) *workload[T] {
+func newWorkload[T collective.Element](ctx context.Context, g *collective.Group, o CollectiveOptions, count int, number func(float32) T) *workload[T] {
 	rank, size, name := g.Rank(), g.Size(), o.Collective
 	w := &workload[T]{busFactor: 1}
 	if slices.Contains([]string{"reducescatter", "allgather", "alltoall", "gather", "scatter"}, name) {
