@@ -100,7 +100,8 @@ func (b *Buffer) Close() error {
 	open := slices.Contains(*b.rt.buffers.Load(), b)
 	children := slices.Collect(maps.Keys(b.rt.children))
 	b.rt.mu.Unlock()
-	// Releasing the regions would not do, since many requests need none.
+	// Releasing the regions would not end every request in the buffer, since small messages and
+	// shared memory use no region. So each connection looks for its own.
 	for _, child := range children {
 		if c, ok := child.(*Conn); ok && open {
 			c.fence(b.data)

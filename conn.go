@@ -32,7 +32,7 @@ type Conn struct {
 
 	mu     sync.Mutex
 	closed bool
-	slots  []*slot // all that were ever made
+	slots  []*slot // every slot that the connection has made, free or not
 	free   *slot
 }
 
@@ -109,7 +109,7 @@ func (c *Conn) doMessage(ctx context.Context, r *Request, h *half, tag uint64, d
 	return c.do(ctx, r, h, func() <-chan struct{} { return c.start(r, h, tag, data) })
 }
 
-// do is a blocking operation, which also waits for the connection to have room.
+// do starts a request and waits for its end. While the connection is full, it first waits for room.
 func (c *Conn) do(ctx context.Context, r *Request, h *half, start func() (room <-chan struct{})) error {
 	for ctx.Err() == nil {
 		room := start()
@@ -119,7 +119,7 @@ func (c *Conn) do(ctx context.Context, r *Request, h *half, start func() (room <
 		}
 		select {
 		case <-room:
-		case <-h.Ended(): // nobody may ever wait for the requests that fill it
+		case <-h.Ended(): // room may never come, if nobody waits for the failed requests
 			r.err = translate(h.Err(), h.Peer())
 			return r.err
 		case <-ctx.Done():
@@ -139,11 +139,11 @@ func (c *Conn) Close() error {
 		c.out.Abort()
 		c.in.Abort()
 
-		// Nobody may ever wait for these, and memory must not stay pinned.
+		// The program might never wait for the aborted requests, so their memory is unpinned here.
 		c.mu.Lock()
 		for _, s := range c.slots {
 			for !s.done() {
-				time.Sleep(time.Millisecond) // a failed domain is about to refuse it
+				time.Sleep(time.Millisecond) // the domain has failed, and is about to end the request
 			}
 			s.returnMemory()
 		}

@@ -84,7 +84,7 @@ func (rt *Runtime) carrierOf(address net.Addr) int {
 		if err != nil {
 			return false
 		}
-		addresses, _ := nic.Addrs() // without them, it is not the one
+		addresses, _ := nic.Addrs() // an interface with no addresses simply does not match
 		return slices.ContainsFunc(addresses, func(a net.Addr) bool {
 			subnet, ok := a.(*net.IPNet)
 			return ok && subnet.IP.Equal(local.IP)

@@ -27,7 +27,12 @@
 //
 // # Failure
 //
-// Every operation ends. One that waits on a dead or unreachable peer fails
-// within the peer timeout, with a [*PeerError]. Only a live peer that has not
-// yet sent or received can keep it waiting.
+// Every operation ends. One that waits on a dead or unreachable peer fails within the peer timeout,
+// with a [*PeerError]. Only a live peer that has not yet sent or received can keep it waiting.
+//
+// # Reading the source
+//
+// This package only translates between Go's terms and those of the engine, which
+// docs/architecture.md describes. Read conn.go first. An operation is posted to the engine in
+// slot.go, and waited for or cancelled in request.go.
 package weft

@@ -13,9 +13,9 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// Both ends of a handshake do the same. They swap hellos, and then, for shared
-// memory if they have it and otherwise for the network, swap the handles of two
-// listeners, dial each other, and swap how that went.
+// Both ends of a handshake take the same steps over the TCP stream. First they swap hellos. Then
+// each listens on a device, they swap handles, dial each other, and swap how that went. They try
+// this on shared memory if both have it, and otherwise, or if it fails, on the network.
 
 type hello struct {
 	Memory string // see rings.Identity
@@ -48,14 +48,15 @@ func (h handshake) run(o connOptions) (*Conn, error) {
 	if sharedErr == nil || h.cutShort(sharedErr) {
 		return c, sharedErr
 	}
-	// The trouble may be this peer's alone, or pass, so the next connection tries again.
+	// The failure is not remembered, since it may be this peer's alone, or pass.
 	if c, err = h.over(o.device); err == nil {
 		h.warnOfFallback(sharedErr)
 	}
 	return c, err
 }
 
-// fallbackPeriod keeps a process that can never make rings from filling its log and its peers'.
+// fallbackPeriod is the least time between two warnings that shared memory has failed. A process
+// that can never make rings would otherwise fill its log and its peers'.
 const fallbackPeriod = 10 * time.Second
 
 func (h handshake) warnOfFallback(cause error) {
@@ -100,7 +101,7 @@ func (h handshake) over(device int) (*Conn, error) {
 	swapErr = record.Write(h.stream, report(nil, err))
 	swapErr = streamFailure(<-heard, swapErr)
 	if errors.Is(err, context.Canceled) && outcome.Error != "" {
-		err = nil // theirs is the cause
+		err = nil // the peer's failure cancelled this end's attempt, so it is the one to report
 	}
 	if err = verdict(swapErr, err, outcome); err == nil {
 		return &Conn{rt: h.rt, device: h.rt.device(device), local: h.stream.LocalAddr(), remote: h.stream.RemoteAddr(),
@@ -167,7 +168,8 @@ func swap[T any](stream net.Conn, ours T) (T, error) {
 	return theirs, streamFailure(err, <-written)
 }
 
-// A streamError ends a handshake, where any other leaves the next device to try.
+// A streamError is a failure of the TCP stream itself. It ends the handshake, whereas after any
+// other error the next device is tried.
 type streamError struct{ failure }
 
 func streamFailure(read, write error) error {

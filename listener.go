@@ -45,7 +45,8 @@ func (rt *Runtime) Listen(ctx context.Context, address string, opts ...ConnOptio
 	return l, nil
 }
 
-// admit sets one connection up, so that a slow or foreign client holds up no other.
+// admit sets one connection up. Each call has a goroutine of its own, so that a slow or foreign
+// client delays no other.
 func (l *Listener) admit(stream net.Conn, opts []ConnOption) {
 	conn, err := l.rt.Connect(l.open, stream, opts...)
 	_ = stream.Close()

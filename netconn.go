@@ -17,8 +17,8 @@ const (
 	streamChunk = 256 << 10
 	// readAhead is how many wait for Read, beside the one that is arriving.
 	readAhead = 2
-	// linger is how long Close waits for bytes that a Write has counted and the peer
-	// not taken, and for the end's mark.
+	// linger is how long Close waits for the peer to take the bytes that a Write has reported as
+	// written, and the empty message that marks the end.
 	linger = time.Second
 )
 
@@ -39,8 +39,8 @@ func NetConn(conn *Conn) net.Conn {
 	return s
 }
 
-// A stream moves bytes through chunks of its own, since a deadline has to give
-// the caller's memory back at once, and a transfer cannot be stopped by halves.
+// A stream copies bytes through chunks of its own. A deadline has to give the caller's memory back
+// at once, and a message that is under way cannot be stopped without closing its connection.
 type stream struct {
 	conn            *Conn
 	readBy, writeBy deadline
@@ -136,7 +136,7 @@ func (s *stream) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// send starts to send as much as one chunk holds.
+// send starts to send as much as fits in one chunk, and returns how much that is.
 func (s *stream) send(p []byte) int {
 	buf := chunks.Get().(*chunk)
 	n := copy(buf[:], p)
@@ -207,7 +207,8 @@ func (s *stream) Close() error {
 	return err
 }
 
-// markEnd tells the peer that it has the whole stream, if it has. It needs s.writing.
+// markEnd sends the empty message that ends the stream, unless an earlier send has failed or is
+// stuck. The caller holds s.writing.
 func (s *stream) markEnd() {
 	ctx, cancel := context.WithTimeout(context.Background(), linger)
 	defer cancel()

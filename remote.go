@@ -100,7 +100,8 @@ func (c *Conn) doTransfer(ctx context.Context, r *Request, t *transfer) error {
 
 var errReadOnly = errors.New("weft: the window is read-only")
 
-// check gives a transfer its own copy of the spans, in which neighbours are joined.
+// check validates a transfer, and gives it its own copy of the spans, in which neighbours are
+// joined.
 func (w *Remote) check(t *transfer, spans []Span) error {
 	switch {
 	case t.buffer == nil:

@@ -103,7 +103,8 @@ func (r *Request) await(ctx context.Context) {
 	}
 }
 
-// cancel ends the request with an error, unless it has ended by itself.
+// cancel ends the request with an error, unless it has ended by itself. If it is too late to take
+// the request back harmlessly, only closing the connection frees its memory.
 func (r *Request) cancel(why error) {
 	s := r.slot
 	harmless := s.half.Cancel(s.request)

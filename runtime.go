@@ -15,7 +15,8 @@ import (
 	"github.com/weft/weft/internal/transport/rings"
 )
 
-// owner is the only one that the engine needs to tell apart here.
+// owner is what the library passes as the owner of every listener and connection. Only the plugin
+// needs several, one for each NCCL communicator.
 const owner = 1
 
 // unclosed has every open runtime as a key. The engine may still use the memory
@@ -78,7 +79,7 @@ func Open(ctx context.Context, opts ...Option) (*Runtime, error) {
 	for _, warning := range warnings {
 		o.log.Warn(warning)
 	}
-	o.settings.Scope = config.ScopeProcess // goroutines have no threads of their own
+	o.settings.Scope = config.ScopeProcess // a domain for each thread makes no sense for goroutines
 
 	rt := &Runtime{settings: o.settings, log: o.log, children: map[io.Closer]struct{}{}}
 	if rt.engine, rt.devices, err = startTree(o); err != nil {

@@ -29,10 +29,12 @@ type slot struct {
 	region *endpoint.Region // if registered for this request alone
 }
 
-// start begins a request, or ends it with an error. If the connection is full,
-// it also returns a channel that is closed when there may be room.
+// start posts a send or a receive to the engine, where flow.Hub.Submit takes it up, or else ends it
+// with an error. If the connection is full, it also returns a channel that is closed when there may
+// be room.
 func (c *Conn) start(r *Request, h *half, tag uint64, data []byte) (room <-chan struct{}) {
-	// Every receive is a peek, which can be cancelled, and survives a long message.
+	// Every receive is a flow.Peek, so that a message which is too long stays queued and does not
+	// fail the connection.
 	op := flow.Peek
 	switch {
 	case h == &c.out && tag == AnyTag:
@@ -97,7 +99,8 @@ func (c *Conn) halfFor(op flow.Op) *half {
 	return &c.out
 }
 
-// admit tells why a request cannot start, given what has gone wrong so far. It needs c.mu.
+// admit returns why a request cannot start, or nil. err is what has gone wrong with it so far. The
+// caller holds c.mu.
 func (c *Conn) admit(h *half, err error) (room <-chan struct{}, _ error) {
 	switch {
 	case c.closed:
@@ -110,7 +113,7 @@ func (c *Conn) admit(h *half, err error) (room <-chan struct{}, _ error) {
 	return h.room, ErrTooManyRequests
 }
 
-// post needs conn.mu.
+// post hands the slot's request to the engine. The caller holds conn.mu.
 func (s *slot) post(r *Request, op flow.Op) {
 	s.request.Connection, s.request.Op = s.half.ID(), op
 	s.half.pending++
@@ -140,7 +143,7 @@ func (c *Conn) regionFor(buffer *Buffer, data []byte, send bool) (id uint32, own
 	return id, own, nil
 }
 
-// takeSlot needs c.mu.
+// takeSlot reuses a free slot, or makes one. The caller holds c.mu.
 func (c *Conn) takeSlot() *slot {
 	s := c.free
 	if s != nil {
@@ -164,7 +167,7 @@ func (c *Conn) recycle(s *slot) {
 	c.mu.Unlock()
 }
 
-// fence ends the connection's requests if one is pending within some memory.
+// fence aborts the connection if it has a request pending within some memory.
 func (c *Conn) fence(memory []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -176,7 +179,8 @@ func (c *Conn) fence(memory []byte) {
 	}
 }
 
-// returnMemory needs conn.mu, and a request that has ended.
+// returnMemory deregisters and unpins the memory of a request that has ended. The caller holds
+// conn.mu.
 func (s *slot) returnMemory() {
 	if s.region != nil {
 		s.region.Release()

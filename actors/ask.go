@@ -16,8 +16,8 @@ type slot[T any] struct {
 	err     error
 }
 
-// Send answers, and never blocks. It returns false if the asker has given up
-// or was already answered: whatever value owns is then still the sender's to free.
+// Send answers, and never blocks. It returns false if the asker has given up or was already
+// answered. The sender must then free whatever the value owns, since nobody will receive it.
 func (r Reply[T]) Send(value T, err error) bool {
 	if r.slot == nil || !r.slot.claimed.CompareAndSwap(false, true) {
 		return false

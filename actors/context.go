@@ -97,7 +97,8 @@ func (c *Context) call(method func()) {
 	if err == nil {
 		return
 	}
-	// An earlier cause must not hide a bug, nor repeated panics grow the error.
+	// The first panic is joined to an earlier cause, which would otherwise hide the bug. Later
+	// panics are not, so that the error does not grow without bound.
 	if earlier := (*PanicError)(nil); c.cause != nil && !errors.As(c.cause, &earlier) {
 		c.cause = errors.Join(c.cause, err)
 	}

@@ -1,6 +1,7 @@
-// Package actors adds to protoactor what an owner of resources needs: an
-// ordered stop, a dispatcher that keeps actors on one thread, questions with a
-// deadline, an undo stack and a restart policy.
+// Package actors adds to protoactor what an owner of resources needs: an ordered stop, a dispatcher
+// that keeps actors on one thread, questions with a deadline, an undo stack and a restart policy.
+// Packages supervisor, domain and endpoint build weft's tree of it. Read actor.go first, and then
+// lifecycle.go, which is the ordered stop.
 //
 // # Life of an actor
 //

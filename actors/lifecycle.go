@@ -95,7 +95,7 @@ func (c *Context) stopLowestRank() {
 func (c *Context) release() {
 	c.phase = released
 	c.call(func() { c.actor.Release(c.cause) })
-	c.actor = nil // a Ref may be kept for ever, and leads here
+	c.actor = nil // so that a Ref which is kept for ever does not keep the actor's memory
 	c.raw.Stop(c.raw.Self())
 	c.self.err = c.cause
 	live.Add(-1)

@@ -19,7 +19,7 @@ type Pinned struct {
 	mu    sync.Mutex
 	queue []func()
 
-	spare []func() // Run's: the queue's next backing array
+	spare []func() // the queue's next backing array; only Run touches it
 }
 
 // NewPinned returns a dispatcher that calls wake, from any goroutine, after it

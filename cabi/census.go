@@ -14,7 +14,7 @@ import (
 
 // takeCensus reports what is alive, so that a C host can prove that nothing leaks.
 func takeCensus(census *C.weft_census) {
-	goroutines := runtime.NumGoroutine() - 1 // but for this call's; counted first, so that what they held is collected
+	goroutines := runtime.NumGoroutine() - 1 // not this call's; counted first, so that the memory of those that have ended is collected
 	runtime.GC()
 	var heap runtime.MemStats
 	runtime.ReadMemStats(&heap)
@@ -41,7 +41,8 @@ func takeCensus(census *C.weft_census) {
 	runtime.Stack(textRoom(census.stacks[:]), true)
 }
 
-// textRoom is a zeroed C array without its last byte, which ends the string.
+// textRoom returns a zeroed C array as bytes to write text into. It leaves out the last byte, so
+// that the string always ends.
 func textRoom(array []C.char) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(&array[0])), len(array)-1)
 }

@@ -21,7 +21,7 @@ func freeSlots(slots *C.weft_slots) {
 	for slot := slots.made; slot != nil; {
 		made := slot
 		slot = slot.next_made
-		// A domain that is stuck may yet write to a request, which is then better lost.
+		// A pending request is leaked on purpose, because a stuck domain may still write to it.
 		if C.weft_state(&made.request) != C.WEFT_PENDING {
 			C.free(unsafe.Pointer(made))
 		}

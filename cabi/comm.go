@@ -17,7 +17,7 @@ type comm struct {
 	*endpoint.Conn
 	shared  *C.weft_comm
 	owner   contextID
-	engine  runtime.Pinner  // keeps the engine and its mailbox for C
+	engine  runtime.Pinner  // pins the engine and its mailbox, to which the shim has pointers
 	regions map[uint64]bool // registered through this comm; guarded by plugin.mu
 }
 
@@ -34,7 +34,8 @@ func (p *plugin) newComm(conn *endpoint.Conn, owner contextID, sends bool) *C.we
 	return c.shared
 }
 
-// closeComm also releases the regions that NCCL 2.24 to 2.29 leave registered.
+// closeComm closes a connection, and aborts whatever is pending on it. It first deregisters the
+// comm's regions, because NCCL 2.24 to 2.29 leave some registered.
 func (p *plugin) closeComm(shared *C.weft_comm) {
 	c, ok := take(p, p.comms, shared)
 	if !ok {

@@ -15,7 +15,7 @@ import (
 
 // handle is NCCL's 128 bytes, which may lie at any address.
 type handle struct {
-	listener [C.NCCL_NET_HANDLE_MAXSIZE - 8]byte // the engine's
+	listener [C.NCCL_NET_HANDLE_MAXSIZE - 8]byte // what the engine's listener gave as its handle
 	attempt  [8]byte                             // zero, until connect numbers its attempt here
 }
 
@@ -60,10 +60,11 @@ func (p *plugin) accept(id uint64) (*C.weft_comm, error) {
 	}
 	conn, err := l.Accept()
 	if failure, ok := errors.AsType[*wire.Error](err); ok && failure.Kind == wire.Incompatible {
-		return nil, logged{err} // when the connector knocked
+		return nil, logged{err} // the engine warned of it when the connect request came
 	}
 	if conn == nil {
-		// The connector may be the one that libfabric cannot let in, and NCCL would wait for ever.
+		// If libfabric has no descriptor left to let the connector in, NCCL would wait here for
+		// ever.
 		return nil, cmp.Or(err, fabric.Starved())
 	}
 	return p.newComm(conn, l.owner, false), nil
@@ -91,12 +92,14 @@ func (p *plugin) connect(owner contextID, device int, h *handle) (*C.weft_comm, 
 	return p.newComm(a.Conn, a.owner, true), nil
 }
 
+// dial starts an attempt to connect, and writes its number into the handle, by which NCCL's next
+// call of connect finds it.
 func (p *plugin) dial(owner contextID, device int, h *handle) error {
 	rt, err := p.runtimeFor(owner)
 	if err != nil {
 		return err
 	}
-	ours := h.listener // the engine may keep it longer than NCCL does
+	ours := h.listener // a copy, since the engine may keep the handle longer than NCCL does
 	conn, err := rt.Dial(uint64(owner), device, ours[:], endpoint.DialOptions{})
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ typedef struct {
   bool sends;
 
   // Kept by the shim.
-  nccl_result_t failure;  // the first one, which every later post repeats
+  nccl_result_t failure;  // the comm's first failure, which every later post repeats
   weft_slots slots;
 } weft_comm;
 
@@ -61,8 +61,9 @@ typedef struct {
   uint64_t *ids;  // by rank: that rank's name for its part
 } weft_window;
 
-// Ranks that are all connected to each other, for one-sided transfers. It is NCCL's collComm,
-// and each of that one's contexts too: an order that holds on a connection holds in every context.
+// Ranks that are all connected to each other, for one-sided transfers. It is NCCL's collComm. It
+// also serves as each context of that collComm, since transfers that are ordered on a connection
+// are ordered within every context too.
 typedef struct {
   // Set by the core.
   weft_mailbox *mailbox;
@@ -76,7 +77,7 @@ typedef struct {
   weft_window *last_filled;  // the GPU memory that the latest get went to
   weft_request idle;         // never posted: it borrows turns for a caller that has no request
   uint32_t idle_calls;
-  nccl_result_t failure;  // a peer is lost, or a signal was
+  nccl_result_t failure;  // set once a peer or a signal has been lost
 } weft_mesh;
 
 // A memory handle is a number: the engine's name for the region in the low half, then
@@ -153,7 +154,7 @@ struct weft_core {
   nccl_result_t (*register_window)(weft_mesh *mesh, weft_memory *memory, bool takes_signals, weft_window **window);
   void (*deregister_window)(weft_mesh *mesh, weft_window *window);
   nccl_result_t (*explain_transfer)(weft_mesh *mesh, uint32_t rank, uint32_t failed_state);
-  nccl_result_t (*check_mesh)(void *mesh);  // success for anything that is no mesh
+  nccl_result_t (*check_mesh)(void *mesh);  // returns success if the pointer is not a mesh
 
   void (*take_census)(weft_census *census);
 };

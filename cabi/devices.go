@@ -22,7 +22,8 @@ func (p *plugin) countDevices() (int, error) {
 	return len(devices), err
 }
 
-// countPhysicalDevices leaves out those that NCCL has fused. It takes all that the one-sided tables count for NICs.
+// countPhysicalDevices leaves out the devices that NCCL has fused, because NCCL takes every device
+// that the one-sided tables count for a NIC.
 func (p *plugin) countPhysicalDevices() (int, error) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
@@ -32,7 +33,8 @@ func (p *plugin) countPhysicalDevices() (int, error) {
 	return len(p.physicalDevices()), nil
 }
 
-// physicalDevices needs a runtime. The caller holds lifecycle.
+// physicalDevices returns the devices that are not fused. The runtime has started, and the caller
+// holds lifecycle.
 func (p *plugin) physicalDevices() []supervisor.Device {
 	devices := p.runtime.Devices()
 	return devices[:len(devices)-p.fused.made]

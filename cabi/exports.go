@@ -131,7 +131,7 @@ func weftDeregister(region C.uintptr_t) {
 
 //export weftTurn
 func weftTurn(engine unsafe.Pointer) {
-	debug.SetPanicOnFault(true) // the engine hands a panic to its domain
+	debug.SetPanicOnFault(true) // a fault in the turn then fails the domain, and not the host
 	(*progress.Engine)(engine).Borrowed()
 }
 

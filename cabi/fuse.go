@@ -9,10 +9,10 @@ import (
 // fusions are the fused devices that NCCL knows by their indices. It may remember
 // them for longer than a runtime lasts, so they are made again in the next one.
 //
-// The releases that speak v9 and v10 remember them for good. Later ones forget them
-// with their last communicator, unless NCCL_NET_PLUGIN_REF_COUNT is set, and the shim
-// may stay loaded either way. The one sign is that an NCCL which has forgotten counts
-// the devices straight after init, and takes all of them for physical ones.
+// The releases that speak v9 and v10 remember them for good. Later ones forget them with their last
+// communicator, unless NCCL_NET_PLUGIN_REF_COUNT is set, and the shim may stay loaded either way.
+// The plugin can tell only by the order of calls: an NCCL that has forgotten them counts the
+// devices straight after init, and takes all of them for physical ones.
 type fusions struct {
 	groups         [][]int // the members of each, in the order of their indices
 	made           int     // how many of them the present runtime has
@@ -20,7 +20,8 @@ type fusions struct {
 	inDoubt        bool // the first context has been opened, and no call has followed
 }
 
-// counted notes that NCCL is asking how many devices there are.
+// counted notes that NCCL is asking how many devices there are. Straight after init, that shows
+// that NCCL has forgotten the fused devices, so the plugin forgets them too.
 func (f *fusions) counted() {
 	if f.inDoubt {
 		*f = fusions{}

@@ -27,7 +27,8 @@ var (
 // lineWriter writes one line of printable text.
 type lineWriter func(level slog.Level, line string)
 
-// logSink is where lines go: the host's logger, for only as long as the host is there.
+// logSink passes lines to the host's logger. The logger can be taken away, because it must not be
+// called once the host has unloaded the shim.
 type logSink struct {
 	mu    sync.Mutex // held during a write, so that use waits for it
 	write lineWriter // nil drops lines

@@ -59,7 +59,8 @@ func (p *plugin) register(shared *C.weft_comm, memory *C.weft_memory) (uint64, e
 	return id, nil
 }
 
-// deregister is the fence: when it returns, nothing touches the memory.
+// deregister is NCCL's deregMr, and the first call of its abort. When it returns, nothing touches
+// the memory; [endpoint.Region.Release] sees to that.
 func (p *plugin) deregister(id uint64) {
 	if r, ok := take(p, p.regions, id); ok {
 		take(p, r.comm.regions, id)

@@ -26,10 +26,10 @@ type mesh struct {
 	peers   []C.weft_peer
 	owner   contextID
 	mapper  *gpu.Mapper      // nil on a host with no GPU
-	engine  runtime.Pinner   // keeps the engine and its mailbox for C
+	engine  runtime.Pinner   // pins the engine and its mailbox, to which the shim has pointers
 	out, in []*endpoint.Conn // by rank
 
-	lostSignal atomic.Pointer[error] // the first that could not be added
+	lostSignal atomic.Pointer[error] // why the first signal that could not be added was lost
 
 	together sync.Mutex // held through a call that all ranks make
 	notes    *notes
@@ -76,7 +76,7 @@ func (m *mesh) dial(l *endpoint.Listener, h *handle) error {
 	if h == nil {
 		return badArgument("the handle is NULL")
 	}
-	ours := h.listener // the engine may keep it longer than NCCL does
+	ours := h.listener // a copy, since the engine may keep the handle longer than NCCL does
 	parsed, err := wire.ParseHandle(ours[:])
 	if err != nil {
 		return err
@@ -146,7 +146,8 @@ func (m *mesh) introduce(rank int) error {
 	return nil
 }
 
-// share makes the half that the shim uses. Zeroes are an unlocked mutex and a pending request.
+// share makes the weft_mesh that the shim uses. Its mutex and its idle request need no setting up,
+// since zeroed they are unlocked and pending.
 func (m *mesh) share() {
 	m.shared, m.peers = &allocate[C.weft_mesh](1)[0], allocate[C.weft_peer](len(m.out))
 	for rank := range m.peers {
@@ -192,7 +193,8 @@ func (m *mesh) free() {
 	m.engine.Unpin()
 }
 
-// explain gives the error behind a failed request. If that was its connection's, later posts to the rank repeat it.
+// explain gives the error behind a failed request. If a connection to the rank has failed, it also
+// records the result code, which the shim then returns from later posts to that rank.
 func (m *mesh) explain(rank int, kind wire.Kind) error {
 	if kind == wire.Revoked {
 		return &wire.Error{Kind: kind, Peer: m.out[rank].Peer(), Cause: fmt.Sprintf("rank %d has deregistered the window of a transfer", rank)}
@@ -205,8 +207,8 @@ func (m *mesh) explain(rank int, kind wire.Kind) error {
 	return connectionFailure(failure)
 }
 
-// check returns what may keep a signal from ever coming. A peer that has closed
-// its end is no such thing: ranks leave a job one by one.
+// check returns a failure that may keep a signal from ever coming: a lost signal, or a lost peer. A
+// peer that has closed its end is not one, because ranks leave a job one by one.
 func (m *mesh) check() error {
 	if err := m.lostSignal.Load(); err != nil {
 		return logged{*err}

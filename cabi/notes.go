@@ -17,13 +17,13 @@ type note struct {
 	window      uint64 // at a registration; 0: this rank has failed
 }
 
-// notes is the registered memory and the requests through which a mesh's ranks tell
-// each other. Both have a place for each send, and then one for each receive.
+// notes is the registered memory and the requests with which a mesh's ranks exchange notes. Both
+// slices have an element for the send to each rank, and then one for the receive from each.
 type notes struct {
 	memory   []note
 	region   *endpoint.Region
 	requests []flow.Request
-	failure  error // of a connection; other requests may still be pending, so there are no more
+	failure  error // ends all exchanges, since the last one's requests may still be pending
 }
 
 func newNotes(conn *endpoint.Conn, ranks int) (*notes, error) {
@@ -50,9 +50,9 @@ func (n *notes) exchange(out, in []*endpoint.Conn, say func(i int) note) ([]note
 	return slices.Clone(n.memory[len(out):]), nil
 }
 
-// run posts a request on each connection, and waits for them all. It gives up when a
-// connection fails, because other ranks may have given up too. A request that fails
-// by itself is refused, and harms nothing.
+// run posts a request on each connection, and waits for them all. It gives up with err when a
+// connection fails, because other ranks may have given up too. If a request fails and its
+// connection lives, that is returned as refused, and later runs can still be made.
 func (n *notes) run(conns []*endpoint.Conn, fill func(i int, r *flow.Request)) (refused, err error) {
 	if n.failure != nil {
 		return nil, n.failure
@@ -83,10 +83,11 @@ func (n *notes) run(conns []*endpoint.Conn, fill func(i int, r *flow.Request)) (
 	return refused, n.failure
 }
 
-// free follows the end of the connections.
+// free releases the notes' memory. The connections must have ended.
 func (n *notes) free() {
 	n.region.Release()
-	// A domain that is stuck may yet write to a request, which is then better lost.
+	// With a request pending, the memory is leaked on purpose: a stuck domain may still write to
+	// it.
 	for i := range n.requests {
 		if done, _ := n.requests[i].Result(); !done && n.requests[i].Count > 0 {
 			return

@@ -26,7 +26,7 @@ const sharedContext contextID = 0
 
 var errExiting = errors.New("the process is exiting")
 
-// plugin is all that the core holds on NCCL's behalf.
+// plugin is all that the core keeps on NCCL's behalf.
 type plugin struct {
 	lifecycle sync.Mutex // held while the runtime starts or stops
 	runtime   *supervisor.Runtime
@@ -36,7 +36,7 @@ type plugin struct {
 	fused     fusions
 
 	rmaContexts map[contextID]bool // of the one-sided tables
-	verdict     *verdict           // nil until one of those is first asked for
+	verdict     *verdict           // nil until NCCL first asks for a one-sided context
 
 	mu        sync.Mutex // never held during a call into the engine
 	listeners map[uint64]listener
@@ -58,7 +58,7 @@ var core = plugin{
 
 var lastNumber atomic.Uint64
 
-// nextNumber names something for NCCL. It is never 0, which would be NULL.
+// nextNumber returns a new number for NCCL to use as a pointer. It is never 0, which would be NULL.
 func nextNumber() uint64 { return lastNumber.Add(1) }
 
 func (p *plugin) attach() {
@@ -157,7 +157,7 @@ func (p *plugin) closeContext(owner contextID) (*supervisor.Runtime, error) {
 	return nil, p.stop()
 }
 
-// isOpen needs lifecycle held.
+// isOpen tells whether a context is open. The caller holds lifecycle.
 func (p *plugin) isOpen(id contextID) bool { return p.contexts[id] || p.rmaContexts[id] }
 
 // start does nothing if the runtime is running. The caller holds lifecycle.
@@ -200,15 +200,15 @@ func (p *plugin) stop() error {
 	p.runtime = nil
 	if p.exiting.Load() {
 		defer p.unmapWindows()
-		return rt.Stop() // other threads may still be using their comms, which therefore stay
+		return rt.Stop() // the comms are not freed, since other threads may still be using them
 	}
 	free := p.forget(func(contextID) bool { return true })
 	defer free()
 	return rt.Stop()
 }
 
-// forget drops what the given contexts own from the tables. Once its requests have
-// ended, the function that forget returns frees it.
+// forget takes what the given contexts own out of the tables. The caller ends their requests, and
+// then calls free to release their C memory.
 func (p *plugin) forget(gone func(contextID) bool) (free func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

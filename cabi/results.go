@@ -30,8 +30,9 @@ type logged struct{ error }
 
 func (l logged) Unwrap() error { return l.error }
 
-// connectionFailure marks what the engine has warned of itself. It says nothing of a
-// close at either end, which deserves a warning only if NCCL is still waiting.
+// connectionFailure marks the failure of a connection as logged, since the engine has warned of it.
+// A close at either end is left unmarked: the engine does not warn of one, but it deserves a
+// warning here, where NCCL was still waiting.
 func connectionFailure(err error) error {
 	if failure, ok := errors.AsType[*wire.Error](err); ok && isClose(failure.Kind) {
 		return err
@@ -58,7 +59,8 @@ func guard(call string, run func() error) (code result) {
 	if code = codeOf(err); code == systemError {
 		err = shortage.Explain(err)
 	}
-	// NCCL's threads go on calling while the process exits, and their errors are no news.
+	// NCCL's threads go on calling while the process exits. Their errors are expected, and not
+	// logged.
 	if _, said := errors.AsType[logged](err); !said && !core.exiting.Load() {
 		log.Warn(call + ": " + err.Error())
 	}

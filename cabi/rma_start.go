@@ -38,8 +38,9 @@ func (p *plugin) openOneSided(id contextID) error {
 	return p.verdict.refusal
 }
 
-// servesOneSided tells whether a one-sided context has anything open. One that has not
-// does not keep the runtime, since NCCL 2.32 leaves some unfinalized. The caller holds lifecycle.
+// servesOneSided tells whether a one-sided context has anything open. A context with nothing open
+// must not keep the runtime running, since NCCL 2.32 never finalizes some. The caller holds
+// lifecycle.
 func (p *plugin) servesOneSided() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -20,7 +20,8 @@ import (
 	"github.com/weft/weft/internal/base/shortage"
 )
 
-// Go opens its poller for the first timer, and aborts if no descriptor is left by then.
+// Go opens its poller for the first timer, and aborts if no descriptor is left by then. So a timer
+// is set now, just after the shim has checked that there are descriptors.
 func init() { time.AfterFunc(time.Hour, func() {}).Stop() }
 
 // extraThreads serve beside those that run goroutines: Go's monitor, its poller, the one
@@ -29,8 +30,9 @@ const extraThreads = 6
 
 var sizing sync.Mutex
 
-// makeRoom sizes the Go runtime for so many domains, and starts all the threads that it
-// should then need. Go keeps idle threads, and would later have no way to do without one.
+// makeRoom sizes the Go runtime for so many domains, and starts all the threads that it should then
+// need. A shortage of threads can be reported now, whereas Go would later abort the process over
+// it. Go keeps the threads while they are idle.
 func makeRoom(domains int) error {
 	sizing.Lock()
 	defer sizing.Unlock()
@@ -51,17 +53,17 @@ func livingThreads() int { return int(C.weft_living_threads()) }
 
 // startThreads occupies one thread after another, until Go has so many.
 func startThreads(wanted int) {
-	var holders sync.WaitGroup
-	held, release := make(chan struct{}), make(chan struct{})
+	var occupiers sync.WaitGroup
+	occupied, release := make(chan struct{}), make(chan struct{})
 	for i := 0; i < wanted && livingThreads() < wanted; i++ {
-		holders.Go(func() {
+		occupiers.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
-			held <- struct{}{}
+			occupied <- struct{}{}
 			<-release
 		})
-		<-held
+		<-occupied
 	}
 	close(release)
-	holders.Wait()
+	occupiers.Wait()
 }

@@ -22,7 +22,7 @@ type window struct {
 	shared  *C.weft_window
 	region  *endpoint.Region
 	mapping *gpu.Mapping // nil in host memory, and in GPU memory that takes no signals
-	ids     []uint64     // by rank: its name for this part
+	ids     []uint64     // by rank: the id by which that rank names this part
 }
 
 // register is called by all ranks together. They first tell each other their windows
@@ -64,7 +64,8 @@ func (m *mesh) expose(w *window, described *C.weft_memory, takesSignals bool) er
 	}
 	options := endpoint.WindowOptions{Writable: true, Watch: true}
 	if memory.Device && memory.Size > 0 {
-		// Kernels may aim a signal at any window, but one that NCCL has not marked is of use without.
+		// Kernels may aim a signal at any window, so each is mapped. Failing to is an error only if
+		// NCCL has said that the window takes signals.
 		switch w.mapping, err = m.mapForSignals(memory); {
 		case err == nil:
 			options.Add = func(offset, value uint64) { m.noteSignal(w.mapping.Add(offset, value)) }
@@ -91,7 +92,7 @@ func (m *mesh) mapForSignals(memory endpoint.Memory) (*gpu.Mapping, error) {
 	return m.mapper.Map(memory.Addr, memory.Size)
 }
 
-// noteSignal runs in the turn.
+// noteSignal records that a signal could not be added, for check to report. It runs in the turn.
 func (m *mesh) noteSignal(err error) {
 	if err == nil {
 		return
@@ -134,7 +135,8 @@ func (m *mesh) takeShared() *C.weft_window {
 	return shared
 }
 
-// deregister is the fence: when it returns, no rank touches the memory. It needs no other rank's call.
+// deregister closes a window. When it returns, no rank touches the memory. Unlike register, it does
+// not wait for the other ranks to call it.
 func (m *mesh) deregister(shared *C.weft_window) {
 	m.mu.Lock()
 	w := m.windows[shared]
@@ -172,7 +174,8 @@ func (w *window) unmap() {
 	}
 }
 
-// unmapWindows gives back what GDRCopy holds at exit, when the meshes themselves must stay.
+// unmapWindows undoes GDRCopy's mappings at exit, when the meshes cannot be freed because NCCL's
+// threads may still be using them.
 func (p *plugin) unmapWindows() {
 	p.mu.Lock()
 	meshes := slices.Collect(maps.Values(p.meshes))

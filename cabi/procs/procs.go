@@ -1,9 +1,9 @@
 // Package procs keeps the plugin's Go runtime small on a large host.
 //
-// Go sizes itself for every core. With 192 of them, each of a host's 8 ranks would run
-// a collector's thread on each, to look after a few megabytes. The first collection
-// comes while other packages initialise, so this one imports only the runtime, which
-// puts it ahead of them. The plugin's core is its only user.
+// Go sizes itself for every core. With 192 of them, each of a host's 8 ranks would run a
+// collector's thread on each, to look after a few megabytes. The first collection comes while other
+// packages initialise, so this one imports only the runtime, which makes Go initialise it before
+// them. The plugin's core is its only user.
 package procs
 
 import "runtime"

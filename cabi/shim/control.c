@@ -61,8 +61,8 @@ nccl_result_t net_register_dma_buf(void *comm, void *data, size_t size, int type
   return register_memory(comm, memory, region);
 }
 
-// NCCL hands the teardown calls whatever a failed call left it, NULL included,
-// and abandons its clean-up at the first error. So only a forked child gets one.
+// NCCL hands the teardown calls whatever a failed call left it, NULL included, and abandons its
+// clean-up at the first error. So these calls succeed, except in a forked child.
 
 nccl_result_t net_deregister(void *comm, void *region) {
   if (!region) return NCCL_SUCCESS;

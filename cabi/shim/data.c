@@ -1,5 +1,6 @@
-// The data path. It posts to the domain's mailbox and reads a request's state,
-// and enters Go only when a borrowed turn has found work, or to explain a failure.
+// The data path. It posts to the domain's mailbox (weft_post in progress/mailbox.h) and reads a
+// request's state. It enters Go only when a borrowed turn has found work (look_at in requests.h),
+// or to explain a failure.
 #include <limits.h>
 
 #include "requests.h"
@@ -16,7 +17,8 @@ __attribute__((cold)) static nccl_result_t why_not(const char *call, const weft_
   return comm->failure;
 }
 
-// Returns NULL when the comm is full.
+// Returns NULL when the comm is full. isend and irecv then succeed with no request, which tells
+// NCCL to try again.
 static inline weft_request *take_request(weft_comm *comm, uint16_t op) {
   weft_slot *slot = take_slot(&comm->slots, WEFT_PENDING_MAX, comm);
   if (unlikely(!slot)) return NULL;
@@ -65,7 +67,8 @@ nccl_result_t net_irecv(void *comm, int count, void **data, size_t *sizes, int *
   return post(comm, request, count, posted);
 }
 
-// Here a NULL request means "finished", so a full comm cannot ask for a retry.
+// To NCCL, a flush that returns no request has finished. So a full comm is an error here, and not a
+// reason to try again.
 nccl_result_t net_iflush(void *opaque, int count, void **data, int *sizes, void **regions, void **posted) {
   weft_comm *comm = opaque;
   *posted = NULL;

@@ -54,12 +54,14 @@ static void publish(const char *name_and_value) {
   __atomic_store_n(&environ, copy, __ATOMIC_RELEASE);
 }
 
-// Go's threads inherit the signal mask of the thread that loads it.
+// Loads the core with every signal blocked. Go's threads inherit that mask, and so take none of the
+// host's signals.
 static void *open_core(void) {
   // Without this, a library that libfabric may link takes six signals as it loads.
   if (!getenv("IPATH_NO_BACKTRACE")) publish("IPATH_NO_BACKTRACE=1");
 
-  // Go takes these two, and has no use for them with preemption off and signals blocked.
+  // Go installs handlers for these two signals, but has no use for them with preemption off and
+  // signals blocked. So the host's handlers are put back.
   static const int borrowed[] = {SIGURG, SIGPIPE};
   struct sigaction actions[2];
   for (int i = 0; i < 2; i++) sigaction(borrowed[i], NULL, &actions[i]);
@@ -78,7 +80,8 @@ static void *open_core(void) {
   return library;
 }
 
-// Destructors run before the exit handlers of a library at dlclose, and after them at exit.
+// Destructors run before the exit handlers of a library at dlclose, and after them at exit. That is
+// how detach tells the two apart.
 __attribute__((destructor)) static void note_destruction(void) { destructed = true; }
 
 static void detach(void) {
@@ -118,7 +121,8 @@ static void load(void) {
   __atomic_store_n(&core, found, __ATOMIC_RELEASE);
   if (core->forked) return;
 
-  // Ending a thread loads the unwinder, which would deadlock under dlclose's lock.
+  // The first thread to end makes libc load its unwinder, which would deadlock under dlclose's
+  // lock. backtrace loads it now.
   void *frame;
   backtrace(&frame, 1);
   core->attach();
@@ -126,7 +130,8 @@ static void load(void) {
   detach_at_end();
 }
 
-// Go ends the process when it cannot start, so the room is checked first. A shortage may pass.
+// Go ends the process when it cannot start, so the room is checked first. The answer is not
+// remembered, since a shortage may pass.
 static bool can_load(weft_cause *lack) {
   return __atomic_load_n(&core, __ATOMIC_ACQUIRE) || dlopen(core_path, RTLD_NOW | RTLD_NOLOAD) || has_room_for_go(lack);
 }
@@ -153,7 +158,8 @@ nccl_result_t start(nccl_debug_logger_t logger, void **context, weft_cause *caus
   nccl_result_t result = enter_or_say(cause);
   if (result) return result;
   result = core->init(logger, (uintptr_t *)context, cause);
-  // Providers and GPU drivers have now registered their own exit handlers. Get ahead of them.
+  // Providers and GPU drivers have now registered their exit handlers. The latest runs first, so
+  // registering again makes weft stop before they do.
   if (!result) pthread_once(&started_once, detach_at_end);
   return result;
 }

@@ -11,10 +11,10 @@
 #include "shim.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // held through each init
-static int refused_inits;                                 // that are not finalized yet
+static int refused_inits;                                 // inits that were refused, and are not finalized yet
 static nccl_result_t refusal;
 static weft_cause cause;
-static int placeholders;  // NCCL 2.24 to 2.26 use only the copy that they ask for
+static int placeholders;  // 1, or 2 once fused: NCCL 2.24 to 2.26 use only fused devices
 
 bool is_refusing(void) { return __atomic_load_n(&refused_inits, __ATOMIC_ACQUIRE) > 0; }
 

@@ -31,6 +31,7 @@ static inline void recycle(weft_slots *slots, weft_request *request) {
 }
 
 // Returns a request's state. While that is pending, it first borrows a turn if it should and can.
+// core->turn is weftTurn in exports.go, which calls Engine.Borrowed in progress/engine.go.
 static inline uint32_t look_at(weft_request *request, weft_mailbox *mailbox, void *engine) {
   uint32_t state = weft_state(request);
   if (state != WEFT_PENDING || !weft_borrow(mailbox, request)) return state;

@@ -26,7 +26,8 @@ nccl_result_t rma_devices(int *count) {
   return core->count_physical_devices(count);
 }
 
-// NCCL may pass the network's context here, so the listener says whose the mesh is.
+// NCCL may pass the network's context here in place of this table's, so the mesh takes its owner
+// from the listener.
 nccl_result_t rma_connect(void *context, void **handles, int ranks, int rank, void *listener, void **mesh) {
   *mesh = NULL;
   ENTER();
@@ -39,7 +40,8 @@ nccl_result_t rma_create_context(void *mesh, void **context) {
   return mesh ? NCCL_SUCCESS : refuse(NCCL_INVALID_ARGUMENT, "createContext: the collComm is NULL");
 }
 
-// A context is its mesh, where requests that are still pending end at deregMrSym or closeColl.
+// A context is only its mesh under another name, so there is nothing to destroy. Requests that are
+// still pending end at deregMrSym or closeColl.
 nccl_result_t rma_destroy_context(void *context) { return NCCL_SUCCESS; }
 
 nccl_result_t rma_register(void *mesh, void *data, size_t size, int type, uint64_t offset, int fd, uint64_t flags,
@@ -67,7 +69,8 @@ nccl_result_t rma_close(void *mesh) {
   return NCCL_SUCCESS;
 }
 
-// NCCL 2.30.4 passes a context of its own by mistake, so this one is only looked up.
+// NCCL 2.30.4 passes a context of its own by mistake, so the pointer is looked up in the core's
+// table and never followed.
 nccl_result_t rma_query_error(void *mesh, bool *failed) {
   *failed = false;
   ENTER();

@@ -23,7 +23,7 @@ static inline nccl_result_t check_window(const char *call, const weft_mesh *mesh
                 window ? "not registered with this collComm" : "NULL");
 }
 
-// No bytes need no memory.
+// An empty transfer needs no memory, so its handles are not checked.
 static inline nccl_result_t check_span(const char *call, const weft_mesh *mesh, uint32_t rank, size_t size,
                                        const weft_window *source, const weft_window *target) {
   nccl_result_t result = check_rank(call, mesh, rank);
@@ -110,7 +110,8 @@ static inline bool is_flushable(const weft_mesh *mesh, const weft_window *window
   return window && window->mesh == mesh && window->on_gpu && window->size;
 }
 
-// A read of any GPU memory flushes. NCCL names its signals, or NULL where it has none.
+// A flush may read any GPU memory. NCCL passes the window of its signals, or NULL if it has none,
+// and then the target of the latest get is read.
 nccl_result_t rma_iflush(void *opaque, int context, void *window, uint32_t rank, void **posted) {
   weft_mesh *mesh = opaque;
   *posted = NULL;

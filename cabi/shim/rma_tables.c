@@ -1,8 +1,8 @@
 // NCCL's tables for one-sided transfers, and the adapters from each version's signatures to the shim's own.
 #include "shim.h"
 
-// They are the network's devices. NCCL keeps up to 32 times max_recvs requests pending for each
-// peer and context, and the GPU has a queue that long for each.
+// The devices are those of the network's tables, with max_recvs lowered to 1. NCCL keeps up to 32
+// times max_recvs requests pending for each peer and context, and sizes a queue on the GPU by that.
 #define DEFINE_PROPERTIES(version)                                                                    \
   static nccl_result_t rma_properties_##version(int device, nccl_net_properties_##version##_t *out) { \
     nccl_result_t result = properties_##version(device, out);                                         \
@@ -29,7 +29,8 @@ static nccl_result_t create_context_v14(void *mesh, nccl_rma_config_v14_t *confi
   return rma_create_context(mesh, context);
 }
 
-// The GPU passes its name for a window back through the proxy, so the two names are one.
+// The GPU only passes its handle for a window back to NCCL's proxy thread, so it gets the same
+// handle as the host.
 static nccl_result_t register_dma_buf_v11(void *mesh, void *data, size_t size, int type, uint64_t offset, int fd,
                                           uint64_t flags, void **window, void **device_window) {
   nccl_result_t result = rma_register(mesh, data, size, type, offset, fd, flags, window);
@@ -54,7 +55,7 @@ static nccl_result_t iput_signal_v11(void *mesh, NCCL_RMA_SPAN, NCCL_RMA_SIGNAL,
   return rma_iput_signal(mesh, 0, from, source, size, to, target, rank, word, signals, value, op, request);
 }
 
-// Every signal is strong.
+// A strong signal follows all earlier puts to its rank. All of weft's do, so the flag is ignored.
 static nccl_result_t iput_signal_v14(void *mesh, int context, NCCL_RMA_SPAN, NCCL_RMA_SIGNAL, bool strong,
                                      void **request) {
   return rma_iput_signal(mesh, context, from, source, size, to, target, rank, word, signals, value, op, request);

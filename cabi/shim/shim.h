@@ -1,5 +1,9 @@
-// The shim: the library that NCCL loads. Go cannot be unloaded, so this much is
-// C, which can. tables.c and rma_tables.c adapt each ABI version to the functions declared here.
+// The shim is the library that NCCL loads. NCCL unloads its plugins and Go cannot be unloaded, so
+// this part is C. It owns the loading of the core and each comm's requests, and passes everything
+// else to the core through core.h.
+//
+// tables.c and rma_tables.c adapt each ABI version to the functions declared here. Read data.c
+// first, for a message, and then control.c, where net_deregister and net_close are NCCL's abort.
 #pragma once
 
 #include "../core.h"
@@ -10,7 +14,8 @@
 
 // load.c
 
-// NULL until the first call that needs it. Whoever holds a comm may rely on it.
+// NULL until the first call that needs it. A function that is given a comm need not check, since
+// only the core makes comms.
 extern struct weft_core *core;
 
 // Makes the core ready for a call, or says why it cannot be.
@@ -20,7 +25,8 @@ nccl_result_t enter(void);
     nccl_result_t result = enter(); \
     if (result) return result;      \
   } while (0)
-// Fills in the cause if weft is installed and will not run. A broken installation gives none.
+// Starts the core. If weft is installed and will not run, it fills in the cause, and refusal.c
+// makes that stop the job. A broken installation leaves the cause empty.
 nccl_result_t start(nccl_debug_logger_t logger, void **context, weft_cause *cause);
 nccl_result_t start_one_sided(nccl_debug_logger_t logger, void **context);
 void use_logger(nccl_debug_logger_t logger);
@@ -29,7 +35,7 @@ nccl_result_t refuse(nccl_result_t result, const char *format, ...) __attribute_
 
 // room.c
 
-// Says what the process lacks, if it cannot hold the Go runtime.
+// Tells whether the process has room for the Go runtime and, if not, says what it lacks.
 bool has_room_for_go(weft_cause *lack);
 
 // refusal.c

@@ -89,7 +89,7 @@ static nccl_result_t accept_v7(void *listener, void **comm, nccl_net_device_hand
   return net_accept(listener, comm);
 }
 
-// A negative size widens to one that is refused.
+// A negative size widens to a huge one, which the core refuses.
 
 static nccl_result_t register_v6(void *comm, void *data, int size, int type, void **region) {
   return net_register(comm, data, size, type, region);
@@ -118,7 +118,8 @@ static nccl_result_t irecv_v10(void *comm, int count, void **data, size_t *sizes
 
 char plugin_name[16] = "weft";
 
-// NCCL refuses a plugin whose name differs from NCCL_NET, and may compare the two before init.
+// NCCL refuses a plugin whose name differs from NCCL_NET, and may compare the two before init. So
+// where NCCL_NET still names aws-ofi-nccl, the plugin takes that name as it loads.
 __attribute__((constructor)) static void choose_name(void) {
   static const char *const aliases[] = {"Libfabric", "OFI", "AWS Libfabric"};
   const char *wanted = getenv("NCCL_NET");

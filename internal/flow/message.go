@@ -117,8 +117,6 @@ const (
 	bulkOnly           // the CPU must not write it
 )
 
-// A write's 32 bits of completion data are the buffer's ticket and a count. The
-// last piece of a message counts them all, and the others say 0.
 const (
 	// A write carries 32 bits of completion data: the buffer's ticket, which is its record's
 	// index and generation, and a count. The last piece of a message has the number of all its

@@ -11,10 +11,10 @@
 // be lost, repeated or overtaken. A piece is part of a large message, and goes
 // straight from the sender's memory into the receiver's.
 //
-// Everything here belongs to a domain's turn, so nothing is locked and nothing
-// waits. A transport reports what has happened only from [Transport.Step],
-// [Transport.Tick], [Port.Replace] and the domain's polling of its queues,
-// never from a method that sends.
+// Everything here belongs to a domain's turn, so nothing is locked and nothing waits. A transport
+// reports what has happened only from [Transport.Step], [Transport.Tick], [Port.Replace] and the
+// domain's polling of its queues, never from a method that sends. Read [Transport] first, then
+// [Link] and [Port].
 package transport
 
 import (
@@ -145,8 +145,8 @@ type Traits struct {
 	MaxPiece  uint32
 	// Depth is how many operations a rail can have posted. Their numbers are below it.
 	Depth int
-	// LandingRoom is how many of the peers' writes a rail can hold between two
-	// polls, or 0 if the transport slows the peers down by itself.
+	// LandingRoom is how many of the peers' writes a rail's queue has room for between two polls,
+	// or 0 if the transport slows the peers down by itself.
 	LandingRoom int
 	// Lengths says that [Events.Landed] is told each write's length.
 	Lengths bool

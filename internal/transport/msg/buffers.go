@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// smallPacket holds a heartbeat or a few offers. Such packets have many slots
-	// of their own, because one that is sent to a silent peer stays taken for seconds.
+	// smallPacket is room for a heartbeat or a few offers. Such packets have many slots of their
+	// own, because the slot of one that is sent to a silent peer stays taken for seconds.
 	smallPacket = 256
 	// repostBatch is how many receives are posted again at a time.
 	repostBatch = 8
@@ -106,5 +106,6 @@ func (s *slots) next() int           { return int(s.free[len(s.free)-1]) }
 func (s *slots) take()               { s.free = s.free[:len(s.free)-1] }
 func (s *slots) give(op int)         { s.free = append(s.free, int32(op)) }
 
-// scarce tells whether what is left must be kept for connections that hold none.
+// scarce tells whether the remaining slots must be kept for connections that have no packet in
+// flight, so that silent peers cannot take them all.
 func (s *slots) scarce() bool { return len(s.free) <= s.count/2 }

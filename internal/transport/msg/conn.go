@@ -26,10 +26,10 @@ type conn struct {
 	dialled  bool         // by this end
 	ready    bool
 	since    time.Duration // when it was begun or, once ready, when it came up
-	failure  error         // why it is doomed
+	failure  error         // why it has failed; it is then doomed, which means about to be closed
 	inFlight int           // operations that were posted on it, or wait for it
 	waiting  []uint32      // the caller's operations, until it is ready
-	asking   bool          // for a receipt, since askedAt
+	asking   bool          // it has asked for a receipt at askedAt, and had no answer yet
 	askedAt  time.Duration
 }
 
@@ -99,14 +99,17 @@ func (c *conn) fail(cause error) {
 	c.user.down(c)
 }
 
+// expectStep wakes the domain for the step that will close a connection or replace a port, unless
+// one is due already.
 func (r *rail) expectStep() {
 	if len(r.doomed) == 0 && len(r.replacing) == 0 {
 		r.owner.config.Wake()
 	}
 }
 
-// closeDoomed is the fence. When it has closed a connection, nothing more lands
-// through it, all that did has been reported, and its operations have ended.
+// closeDoomed closes the failed connections, and finishes the replacement of ports. Fences and
+// rounds rely on it: once it has closed a connection, nothing more lands through it, every piece
+// that did land has been reported, and its operations have ended.
 func (r *rail) closeDoomed() {
 	conns, ports := r.doomed, r.replacing
 	r.doomed, r.replacing = nil, nil
@@ -121,7 +124,8 @@ func (r *rail) closeDoomed() {
 			continue
 		}
 		if err := c.handle.Close(); err != nil {
-			// It may still write to the callers' memory, so no operation may be said to have ended.
+			// A connection that would not close may still write to the callers' memory. So none of
+			// its operations is reported as ended, and the whole domain fails.
 			r.events.Failed(err)
 			return
 		}

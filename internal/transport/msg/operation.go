@@ -20,7 +20,8 @@ const (
 	read
 )
 
-// operation is one of the caller's, from its post to its end.
+// operation is a write, a read, or a tagged send or receive that package flow has posted, until it
+// ends.
 type operation struct {
 	verb   verb
 	stage  stage
@@ -89,7 +90,7 @@ func (r *rail) ended(op uint32, length int, errno fabric.Errno) {
 	r.events.Ended(r.index, op, length, err)
 }
 
-// cause explains a failed operation. A connection does not outlive one.
+// cause returns the error of a failed operation, and fails its connection with it.
 func (o *operation) cause(errno fabric.Errno) error {
 	if o.conn == nil {
 		if o.port.token == "" {
@@ -103,7 +104,7 @@ func (o *operation) cause(errno fabric.Errno) error {
 
 var errBroken = errors.New("the connection broke")
 
-// broken rewords the error with which providers flush a connection that has broken.
+// broken rewords the error with which providers cancel the operations of a broken connection.
 func broken(errno fabric.Errno) error {
 	if errno == fabric.ErrCanceled {
 		return errBroken

@@ -12,7 +12,8 @@ const packetDepth = 32
 
 func (c *conn) sendPacket(packet []byte) error {
 	r := c.rail
-	// On verbs an inject would take a place in the queue that nobody counts, and fail unseen.
+	// Only sockets inject. On verbs an inject has no completion, so it would take a place in the
+	// send queue that is not counted here, and its failure would go unseen.
 	if r.owner.traits.Sockets && len(packet) <= r.nic.Traits.InjectSize {
 		if err := c.handle.Inject(packet); err != nil {
 			return c.refused(err)
@@ -36,12 +37,12 @@ func (c *conn) sendPacket(packet []byte) error {
 	if err := c.handle.Send(op, b.lend(slot)); err != nil {
 		return c.refused(err)
 	}
-	c.hold(s)
+	c.takeSlot(s)
 	return nil
 }
 
-// hold takes the next slot, whose operation has just been posted.
-func (c *conn) hold(s *slots) {
+// takeSlot gives the connection the next slot, whose operation has just been posted.
+func (c *conn) takeSlot(s *slots) {
 	b := &c.rail.buffers
 	b.senders[s.next()-b.large.first] = c
 	s.take()

@@ -16,7 +16,8 @@ const (
 	crossing = time.Second
 	// grace is how long a connection stays open for what is on its way, once no packet goes into it.
 	grace = 2 * time.Second
-	// unclaimedLife is how long a caller keeps its connection if no link is ever made for it.
+	// unclaimedLife is how long an accepted connection stays open if no link is ever made for its
+	// address.
 	unclaimedLife = time.Minute
 	// A failed dial is followed by a pause, which doubles.
 	firstPause, longestPause = 10 * time.Millisecond, 500 * time.Millisecond
@@ -52,8 +53,8 @@ type path struct {
 	backlog  [][]byte // packets that wait for a connection
 	pause    time.Duration
 	nextDial time.Duration
-	shortage error // of this host's, which failed the last dial
-	lost     bool  // packets may have been, and the links have yet to be told
+	shortage error // the local shortage, if any, that made the last dial fail
+	lost     bool  // packets may have been lost, and the links have yet to be told
 }
 
 func (r *rail) pathTo(address string) *path {
@@ -82,7 +83,7 @@ func (p *path) send(packet []byte) error {
 	case p.current != nil && len(p.backlog) == 0:
 		return p.current.sendPacket(packet)
 	case p.current != nil:
-		if p.flush(); len(p.backlog) > 0 {
+		if p.sendBacklog(); len(p.backlog) > 0 {
 			return transport.ErrAgain
 		}
 		return p.send(packet)
@@ -101,7 +102,7 @@ func (p *path) send(packet []byte) error {
 	return nil
 }
 
-func (p *path) flush() {
+func (p *path) sendBacklog() {
 	for len(p.backlog) > 0 && p.current != nil && p.current.sendPacket(p.backlog[0]) == nil {
 		p.backlog = p.backlog[1:]
 	}
@@ -167,7 +168,7 @@ func (p *path) up(c *conn) {
 		p.current = c
 	}
 	p.chosen, p.rail.timed[p] = c.since, true
-	p.flush()
+	p.sendBacklog()
 	p.report()
 }
 
@@ -231,13 +232,13 @@ func (p *path) tell(news func(transport.LinkEvents)) {
 	}
 }
 
-// tick tells whether the path still has something to wait for.
+// tick runs the path's timers, and tells whether it still has something to wait for.
 func (p *path) tick(now time.Duration) bool {
 	if len(p.links) == 0 && now >= p.expires {
 		p.close()
 		return false
 	}
-	if p.flush(); len(p.backlog) > 0 {
+	if p.sendBacklog(); len(p.backlog) > 0 {
 		p.dialIfDue(now)
 	}
 	spares := false

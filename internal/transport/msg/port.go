@@ -100,7 +100,8 @@ func (p *port) receive(op uint32, buffer fabric.Buffer, tag uint64) error {
 	return nil
 }
 
-// accept takes the peer's dial. It has one connection at a time, so an earlier one is dead.
+// accept takes the peer's dial. The peer's port sends on one connection at a time, so an earlier
+// one is dead.
 func (p *port) accept(request *fabric.Request) {
 	p.in.fail(errSuperseded)
 	p.in = p.path.rail.accept(request, p, p.options(1))
@@ -118,6 +119,8 @@ func (p *port) down(c *conn) {
 	}
 }
 
+// Replace drops the port's token and fails its connections. The rail's next step closes them, in
+// closeDoomed, and then calls reopen.
 func (p *port) Replace(closed func(), reopened func(error)) {
 	if r := p.path.rail; len(p.replacements) == 0 {
 		p.shut()
@@ -144,7 +147,8 @@ func (p *port) eachReceive(visit func(op int)) {
 	}
 }
 
-// cancelReceives follows the closing of the connections, so no message can be on its way to one.
+// cancelReceives cancels the port's tagged receives. That is safe only after its connections have
+// closed, when no message can be on its way to one.
 func (p *port) cancelReceives() { p.eachReceive(p.path.rail.hub.Cancel) }
 
 // reopen ends a replacement.

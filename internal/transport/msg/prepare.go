@@ -43,8 +43,8 @@ func (p *preparation) dial() {
 // maxPreparing bounds the threads that one rail has waiting in the kernel.
 const maxPreparing = 16
 
-// preparer opens endpoints beside the turn, where that waits for the peer's
-// address to be resolved: two seconds on a cut link.
+// preparer opens endpoints on goroutines of its own, for providers where that waits for the peer's
+// address to be resolved. On a cut link it takes two seconds, which a turn cannot spare.
 type preparer struct {
 	finished atomic.Bool // done is not empty
 	workers  sync.WaitGroup

@@ -36,7 +36,7 @@ type rail struct {
 	undo    unwind.Stack
 
 	buffers    buffers
-	operations []operation // the caller's, by number
+	operations []operation // package flow's, by number
 	unasked    int         // of those, how many have left or are overdue; see receipt.go
 	preparer   preparer
 	loop       loop
@@ -46,8 +46,8 @@ type rail struct {
 	ports     map[string]*port // by token
 	unready   map[*conn]bool   // being dialled or accepted
 	timed     map[*path]bool   // with something for tick to do
-	doomed    []*conn          // to be closed in the next step
-	replacing []*port          // likewise
+	doomed    []*conn          // failed connections, which the next step closes
+	replacing []*port          // ports that the next step replaces
 
 	eventsDue, tickDue time.Duration
 	nextComplaint      time.Duration
@@ -129,8 +129,8 @@ func (r *rail) complete(batch []fabric.Completion, err error) {
 	}
 }
 
-// drain handles all that is in the queue. No receive is posted meanwhile, so
-// peers cannot keep it going.
+// drain handles all that is in the queue. No receive is posted meanwhile, so peers cannot keep the
+// loop going with new packets.
 func (r *rail) drain() {
 	for {
 		batch, err := r.lease.CQ.Read()

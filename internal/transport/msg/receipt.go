@@ -7,10 +7,10 @@ import (
 	"github.com/weft/weft/internal/transport"
 )
 
-// A piece ends when it is in the peer's memory. On TCP the provider learns that
-// from a receipt, which the receiver must send before it can use the piece. A piece
-// may do without, and end when the caller confirms it. If that has not happened
-// within two ticks, its connection asks for one receipt for all that it has sent.
+// A piece ends when it is in the peer's memory. On TCP the provider learns that from a receipt: a
+// packet that the receiver must send before it can use the piece. A piece may be posted without
+// one, and then ends when package flow calls Confirm. If that has not happened within two ticks,
+// its connection asks for one receipt for all that it has sent.
 
 // stage is how far an operation has come.
 type stage uint8
@@ -18,9 +18,9 @@ type stage uint8
 const (
 	receipted stage = iota // its completion is its end
 	leaving                // the provider has yet to complete it
-	confirmed              // likewise, but it is known to have landed
+	confirmed              // the same, but Confirm has said that it has landed
 	left                   // the kernel has it
-	overdue                // and had it at the last tick
+	overdue                // the kernel had it at the last tick already
 	asked                  // the receipt that its connection has asked for will end it
 )
 
@@ -76,14 +76,16 @@ func (r *rail) askReceipts(now time.Duration) {
 	}
 }
 
-// askReceipt tells whether the connection has asked in this tick. It has one question out at a time.
+// askReceipt asks for a receipt, unless the connection still waits for an earlier one. It tells
+// whether the request was made in this tick, since only then does it cover all the pieces that have
+// left.
 func (c *conn) askReceipt(now time.Duration) bool {
 	if s := &c.rail.buffers.small; !c.asking && c.failure == nil && !s.scarce() {
 		if err := c.handle.AskReceipt(s.next()); err != nil {
 			_ = c.refused(err) // it is tried again in the next tick, or ends with the connection
 			return false
 		}
-		c.hold(s)
+		c.takeSlot(s)
 		c.asking, c.askedAt = true, now
 	}
 	return c.asking && c.askedAt == now

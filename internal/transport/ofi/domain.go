@@ -1,5 +1,6 @@
-// Package ofi holds what the two transports on libfabric share: the resources
-// that their domain lends them, and their own registered buffers.
+// Package ofi has what the two transports on libfabric, rdm and msg, share. domain.go is how they
+// borrow queues and registrations from package domain, which implements [Domain]. length.go is how
+// a receiver learns the length of a write.
 package ofi
 
 import (

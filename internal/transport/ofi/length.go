@@ -2,9 +2,9 @@ package ofi
 
 import "github.com/weft/weft/internal/fabric"
 
-// A receiver adds up the lengths of the writes that land. Some providers report
-// them. Where completion data has eight bytes, the upper four carry the length
-// instead, so it makes no difference that TCP in libfabric 1.17 does not.
+// A receiver adds up the lengths of the writes that land, but not every provider reports them: TCP
+// in libfabric 1.17 does not. So where completion data has eight bytes, the sender puts the length
+// in the upper four.
 
 func lengthInData(nic *fabric.Traits) bool { return nic.CQDataSize >= 8 }
 

@@ -15,11 +15,11 @@ const (
 	landingReceives = 256
 	// readPatience is how long the reads that flush GPU memory may go unanswered.
 	readPatience = 500 * time.Millisecond
-	poolSize     = 64 // what they read is thrown away
+	poolSize     = 64 // where those reads put their byte, which nobody looks at
 )
 
-// dataEndpoint carries pieces. Its operations are the hub's, and then any
-// receives that writes consume.
+// dataEndpoint carries pieces. Its first operation numbers are package flow's, and the rest are for
+// the receives that writes consume on some providers.
 type dataEndpoint struct {
 	endpoint
 	failed bool // it awaits its replacement
@@ -27,7 +27,7 @@ type dataEndpoint struct {
 	self       route
 	reading    [maxDepth]bool // by operation
 	reads      int
-	readsSince time.Duration // 0 until a tick has seen them stand still
+	readsSince time.Duration // when a tick first saw the reads stand still, or 0
 }
 
 // openData may be called off the turn, so it leaves the endpoint unwatched.
@@ -71,8 +71,9 @@ func (d *dataEndpoint) watch() {
 // handle passes on the pieces that have ended or landed.
 func (d *dataEndpoint) handle(completions []fabric.Completion, err error) {
 	r, events := d.rail, &d.rail.transport.Events
-	// With its direct copies on, shm may have read these pieces from a sender that
-	// has given its memory up since. Such a sender has said so first.
+	// With its direct copies on, shm may have read these pieces from a sender that has aborted and
+	// reused its memory. That sender's close frame was sent first, so all packets are handled
+	// before the pieces are believed.
 	for more := r.nic.Provider == "shm"; more; {
 		packets, err := r.frames.lease.CQ.Read()
 		r.frames.handle(packets, err)
@@ -85,7 +86,7 @@ func (d *dataEndpoint) handle(completions []fabric.Completion, err error) {
 			events.Landed(r.index, data, length)
 		}
 		switch {
-		case op < 0: // a write that failed here is one that its sender will miss
+		case op < 0: // not an operation of this end's; if a peer's write has failed, its sender deals with it
 			r.noteStray(c)
 		case d.receives.has(op):
 			d.receives.spent = append(d.receives.spent, c.Op)

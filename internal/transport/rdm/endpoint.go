@@ -23,7 +23,7 @@ type endpoint struct {
 	desc fabric.Desc
 
 	byName   map[string]*address // nil once it is going to close
-	targets  []*address          // of each operation in flight
+	targets  []*address          // the address of each operation in flight
 	receives receives
 }
 
@@ -143,7 +143,7 @@ func (e *endpoint) posted(op int, to *address, err error) error {
 	return nil
 }
 
-// completed tells whether op was in flight to some address.
+// completed notes the end of op, and tells whether it was in flight.
 func (e *endpoint) completed(op int) bool {
 	a := e.targets[op]
 	if a == nil {

@@ -17,8 +17,9 @@ func (t *rdm) Link(rail int, address string, events transport.LinkEvents) transp
 	r := t.rails[rail]
 	l := &link{rail: r, events: events, frames: route{name: address}}
 	if t.nic.KnownPeersOnly {
-		// The NIC takes the peer's writes only if some address of the peer's NIC has been
-		// inserted, and this one outlives every data endpoint. The first Send reports a failure.
+		// The NIC takes the peer's writes only if some address of the peer's NIC has been inserted.
+		// The frame endpoint's is inserted now, because it outlives every data endpoint. If that
+		// fails, the first Send tries again and reports it.
 		_, _ = r.frames.resolve(&l.frames)
 	}
 	return l

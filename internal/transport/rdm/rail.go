@@ -57,7 +57,7 @@ func (r *rail) doChores() (busy bool) {
 	return r.replacement != nil && r.followReplacement()
 }
 
-// Address returns the data endpoint's.
+// Address returns the data endpoint's address.
 func (r *rail) Address() string {
 	if r.data == nil {
 		return ""
@@ -80,14 +80,15 @@ type replacement struct {
 	closed   func()               // nil once called
 	reopened func(error)
 
-	since  time.Duration // 0 until a tick has seen it closing
+	since  time.Duration // when a tick first saw it closing, or 0
 	warned bool
 }
 
 // slowClose is how long a failover may take.
 const slowClose = 2 * time.Second
 
-// watchClose names the cause of a close that holds traffic up, where it is known.
+// watchClose warns once when a data endpoint is slow to close, if the provider has a known cause
+// for that.
 func (r *rail) watchClose() {
 	switch going, now := r.replacement, r.transport.now; {
 	case going == nil || going.closed == nil || going.warned:
@@ -125,7 +126,7 @@ func (going *replacement) run(r *rail) {
 	defer r.transport.Wake()
 	defer close(going.steps)
 	defer func() {
-		if value := recover(); value != nil { // nothing else on this goroutine keeps it from the host
+		if value := recover(); value != nil { // a panic on this goroutine would otherwise end the host process
 			going.steps <- replacementStep{err: unwind.Recovered(value)}
 		}
 	}()

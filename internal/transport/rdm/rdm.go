@@ -1,6 +1,7 @@
-// Package rdm is the transport on libfabric's endpoints without connections
-// (FI_EP_RDM), for EFA, Slingshot and any provider that has nothing else. A
-// domain calls [Open]; read link.go first.
+// Package rdm is the transport on libfabric's endpoints without connections (FI_EP_RDM), for EFA,
+// Slingshot and any provider that has nothing else. A domain calls [Open]. Read link.go first,
+// which posts packets and pieces; frames.go and data.go handle their completions, and rail.go
+// replaces a port.
 //
 // Each rail has two endpoints, which all peers share. The frame endpoint carries
 // packets and lasts as long as the domain. The data endpoint is the rail's port: it

@@ -29,7 +29,7 @@ type link struct {
 	trouble error   // why there is none
 
 	periodStart time.Time
-	dials       int // since then
+	dials       int // since periodStart
 
 	disturbed, refused bool // what the listener has yet to hear
 }
@@ -83,7 +83,8 @@ func (l *link) note(news *bool) {
 	*news = true
 }
 
-// reportTrouble tells the first so many troubled links' listeners, which may send and close.
+// reportTrouble gives the listeners of the first count troubled links their news. A listener may
+// send, or close its link, during the call.
 func (m *memory) reportTrouble(count int) {
 	for _, l := range m.troubled[:count] {
 		disturbed, refused := l.disturbed, l.refused

@@ -40,7 +40,7 @@ type port struct {
 	writes   queue.Deque[write]
 	copied   int  // how many of the writes, from the first, are wholly in the ring
 	listed   bool // in memory.sending
-	hasLarge bool // one of the large rings
+	hasLarge bool // its ring counts against largeRings
 }
 
 // A write is a piece on its way.
@@ -223,7 +223,8 @@ type landing struct {
 	length uint32 // of the current write, so far
 }
 
-// place declines a chunk that belongs nowhere, so that its writer cannot take it for delivered.
+// place copies a chunk into the buffer that it belongs to. It declines a chunk that belongs
+// nowhere, so that the writer does not count it as delivered.
 func (l *landing) place(chunk []byte) (taken bool) {
 	if len(chunk) <= chunkHeader {
 		return false

@@ -42,7 +42,7 @@ const (
 
 var errCorrupt = errors.New("the ring holds a record of an impossible length")
 
-// tryRing tells why this process cannot make a ring of size bytes.
+// tryRing makes and frees a ring of size bytes, to learn whether this process can.
 func tryRing(size int) error {
 	r, file, err := newRing(size)
 	if err != nil {

@@ -38,7 +38,7 @@ func newSocket() (int, error) {
 
 func socketAddress(name string) unix.Sockaddr { return &unix.SockaddrUnix{Name: "@" + name} }
 
-// checkUser makes up for the permissions that an abstract socket lacks.
+// checkUser refuses a peer of another user, since an abstract socket has no permissions to do so.
 func checkUser(socket int) error {
 	peer, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err == nil && int(peer.Uid) != os.Geteuid() {
@@ -84,10 +84,11 @@ func receiveRing(socket int) (r ring, token uint64, err error) {
 	return r, 0, errGone
 }
 
-// ringBell cannot usefully fail: a full socket has a bell in it, and a broken one no listener.
+// ringBell wakes the other end. It ignores errors: a full socket has a bell in it already, and a
+// broken one has nobody to wake.
 func ringBell(socket int) { _ = unix.Send(socket, oneByte, unix.MSG_NOSIGNAL) }
 
-// clearBells tells whether the other end is still there.
+// clearBells reads the bells that have arrived, and tells whether the other end is still there.
 func clearBells(socket int) (connected bool) {
 	var bells [64]byte
 	n, err := unix.Read(socket, bells[:])

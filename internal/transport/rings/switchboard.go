@@ -40,7 +40,7 @@ type switchboard struct {
 type reader struct {
 	ring
 	socket int
-	token  uint64 // that its writer named
+	token  uint64 // the token that its writer named
 	sink   sink
 
 	ended   bool // its writer has gone, so it is dropped once its ring is empty
@@ -73,7 +73,8 @@ func (h *switchboard) listen() (err error) {
 	if err := unix.Listen(h.listener, unix.SOMAXCONN); err != nil {
 		return err
 	}
-	// By edge, or a process with no descriptor to spare could never sleep.
+	// The listener is watched by edge. By level, a process with no descriptor left to accept a
+	// connection with would be woken for it endlessly.
 	return h.watch(h.listener, unix.EPOLLIN|unix.EPOLLET)
 }
 
@@ -81,7 +82,8 @@ func (h *switchboard) watch(socket int, events uint32) error {
 	return unix.EpollCtl(h.epoll, unix.EPOLL_CTL_ADD, socket, &unix.EpollEvent{Events: events, Fd: int32(socket)})
 }
 
-// hangUp leaves nothing to the close, as a forked child may have a copy of the socket.
+// hangUp closes a socket. It unwatches it and shuts it down first, since a close would do neither
+// while a forked child has a copy.
 func (h *switchboard) hangUp(socket int) {
 	_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, socket, nil)
 	_ = unix.Shutdown(socket, unix.SHUT_RDWR)
@@ -168,7 +170,8 @@ func (h *switchboard) look() {
 			}
 		}
 	}
-	// Whoever comes after a full backlog has knocked again.
+	// The loop is bounded by one full backlog. A writer that connects later makes epoll report the
+	// listener again.
 	for range unix.SOMAXCONN {
 		if !h.knocked || !h.accept() {
 			return

@@ -42,7 +42,7 @@ type memory struct {
 
 	ports     map[uint64]*port // the open ones, by token
 	lastToken uint64
-	large     int // how many ports hold a large ring
+	large     int // how many ports have a large ring
 
 	// Step visits these alone, so an idle link costs it nothing but a look at its rings.
 	sending  []*port // those with writes that have not ended
@@ -161,7 +161,8 @@ func (m *memory) dial(name string, token uint64, size int) (*writer, error) {
 	return w, err
 }
 
-// complain has the log name the cause of what a peer sees only as loss.
+// complain has the next step log a local failure, at most once in a complaintPeriod. The peer sees
+// only that its rings close, so this end's log must name the cause.
 func (m *memory) complain(err error) {
 	if time.Since(m.lastComplaint) < complaintPeriod {
 		return
