@@ -6,11 +6,10 @@ import (
 	"github.com/weft/weft/collective/internal/vector"
 )
 
-// Every collective begins with the same exchange, in which the ranks compare
-// their calls. Who talks to whom depends on the group alone, so ranks that
-// disagree cannot wait for each other in vain, and all learn of it before any
-// bulk data moves. The exchange is a recursive doubling, which reduces a small
-// vector on the way: a small collective needs nothing more.
+// Every collective begins with the same exchange, the agreement, in which the ranks compare their
+// calls. Who talks to whom depends on the group alone, so ranks that disagree cannot wait for each
+// other in vain, and all learn of it before any bulk data moves. The exchange is a recursive
+// doubling, which reduces a small vector on the way: a small collective needs nothing more.
 
 const (
 	// messageMax is what weft sends, by default, without waiting for the receiver.
@@ -21,8 +20,9 @@ const (
 // overlay merges vectors in which each byte is zero on all ranks but one.
 var overlay = reducer{vector.Uint8, Max}
 
-// cube returns the largest power of two that is at most size. Recursive
-// algorithms run among that many ranks; each of the rest leans on one of them.
+// cube returns the largest power of two that is at most size. Recursive algorithms run among that
+// many ranks. Each of the rest leans on one of them: it hands that rank its vector, and gets the
+// result back.
 func cube(size int) int { return 1 << (bits.Len(uint(size)) - 1) }
 
 // agree runs the agreement alone, and tells whether the collective may go on.
@@ -37,7 +37,8 @@ func (r *run) shareSmall(part []byte, offset, size int) []byte {
 	return r.reduceSmall(part, offset, size)
 }
 
-// anyRank runs the agreement, and tells whether a condition holds on some rank or there was an error.
+// anyRank runs the agreement, and tells whether a condition is true on some rank or there was an
+// error.
 func (r *run) anyRank(condition bool) bool {
 	all := r.shareSmall([]byte{flag(condition)}, 0, 1)
 	return all == nil || all[0] != 0
@@ -46,7 +47,7 @@ func (r *run) anyRank(condition bool) bool {
 // agreement is one rank's view of the ranks that it has heard from.
 type agreement struct {
 	*run
-	first, other call   // other counts only if first is disputed
+	first, other call   // the lowest rank's call and, if that is disputed, one that differs from it
 	out, in      []byte // whole messages
 	data         []byte // within out
 }
@@ -170,8 +171,8 @@ func (a *agreement) accept(rank int, data []byte) {
 	}
 }
 
-// merge takes in another rank's view. Both ranks prefer the lower one's, and so
-// end up with the same.
+// merge takes in another rank's view. Both ranks put the lower one's view first, and so end up with
+// the same view.
 func (a *agreement) merge(rank int, first, other call, data []byte) {
 	if a.err != nil {
 		return

@@ -92,7 +92,8 @@ func (r *run) pairwise(inPlace bool, blocks func(rank int) (dst, src []byte)) {
 			move(dst, src)
 			continue
 		}
-		// Always in pieces, since only one of the two may be working in place.
+		// Both partners cut their blocks to the scratch's size, since neither knows whether the
+		// other is working in place.
 		for at := 0; at < max(len(dst), len(src)) && r.err == nil; at += scratchSize {
 			into, from := piece(dst, at, scratchSize), piece(src, at, scratchSize)
 			if inPlace {
@@ -132,7 +133,8 @@ func hashCount(from, to, count int) uint64 {
 	return h
 }
 
-// blameCounts finds a pair of ranks whose counts do not fit, and tells them all.
+// blameCounts finds a pair of ranks whose counts do not fit, and gives every rank the same error
+// about that pair.
 func (r *run) blameCounts(expected, sent []int) {
 	coming := make([]int, r.size)
 	r.pairwise(false, func(rank int) (dst, src []byte) {

@@ -6,9 +6,9 @@ import "github.com/weft/weft/collective/internal/vector"
 // so takes a part of it at a time. It has room for 16 bytes from each rank.
 const slabSize = 4 << 20
 
-// average sums in the element's own type where the ranks find that nothing can
-// overflow, and otherwise in a wider one, which is slower. A short vector is
-// widened without asking, and so are halves, whose sums lose whole terms.
+// average sums in the element's own type where the ranks find that nothing can overflow, and
+// otherwise in a wider one, which is slower. A short vector is always widened, which costs less
+// than asking the other ranks. So are 16-bit floats, whose sums would round whole terms away.
 func (r *run) average(dst, src []byte) {
 	typ := r.reducer.typ
 	if _, wideSize := typ.Wide(); !typ.Half() && len(src)/typ.Size()*wideSize > smallMax && !r.anyRank(vector.MayOverflow(typ, src, r.size)) {

@@ -6,10 +6,11 @@ import (
 	"github.com/weft/weft/collective/internal/board"
 )
 
-// A group whose ranks all share a host, and whose links use shared memory, also
-// shares a board. The agreement then goes through the board's mailboxes, and a
-// large all-reduce through its areas. A rank that has waited long for a mailbox
-// waits for a bell on the link instead, and so meets a failure as any receive does.
+// A group whose ranks all share a host, and whose links use shared memory, also shares a board:
+// memory that they all map. The agreement then goes through the board's mailboxes, and a large
+// all-reduce through its areas. A mailbox cannot show that a rank has died. So a rank that has
+// waited long for one receives a bell instead, an empty message on the link, and meets a failure as
+// any receive does.
 
 const (
 	// boardMax is the most ranks on a board, past which its slices would be too thin.
@@ -23,7 +24,8 @@ const (
 
 func sliceSize(ranks int) int { return min(max(areaTarget/2/cube(ranks), sliceMin), sliceMax) }
 
-// mailboxesOfRank is one for each partner in the agreement.
+// mailboxesOfRank returns how many mailboxes a rank has on each track: one for each partner in the
+// agreement.
 func mailboxesOfRank(ranks int) int { return bits.Len(uint(ranks - 1)) }
 
 // prepare comes before a group's first collective, and sets up the board if every
@@ -35,7 +37,8 @@ func (r *run) prepare() {
 	if r.err = g.usable(r.ctx); r.size == 1 || r.size > boardMax || len(g.shape.hosts) > 1 {
 		return
 	}
-	// Asking about its first partner covers every rank.
+	// Each rank looks at its link to just one partner. Those links connect the whole group, so if
+	// they all use shared memory, every rank does.
 	partner := r.rank ^ 1
 	if r.rank > 0 {
 		partner = r.rank - cube(r.rank)
@@ -48,7 +51,7 @@ func (r *run) prepare() {
 	var b *board.Board
 	var key board.Key
 	if r.rank == 0 && shared {
-		b, key, _ = board.Create(layout) // without one, the links do the same work
+		b, key, _ = board.Create(layout) // on an error there is no board, and the links do the same work
 	}
 	r.call = call{kind: kindPrepare, rank: uint32(r.rank)}
 	if copy(key[:], r.shareSmall(key[:], 0, len(key))); r.rank > 0 && shared && r.err == nil {
@@ -66,7 +69,8 @@ func (r *run) prepare() {
 	}
 }
 
-// dropBoardIfDone unmaps the board once nothing can touch it. It needs g.mu.
+// dropBoardIfDone unmaps the board once the group has ended and no collective is running. The
+// caller holds g.mu.
 func (g *Group) dropBoardIfDone() {
 	if g.board == nil || g.alive.Err() == nil {
 		return
@@ -178,8 +182,8 @@ func (f folding) operand(n int, own []byte, rank int) []byte {
 	return f.slot(rank, f.rank, n)[:len(own)]
 }
 
-// pairs combines count ranks of the cube from first on, with those that lean on
-// them. It returns into, or a lone operand where that lies.
+// pairs combines count ranks of the cube from first on, with those that lean on them. It returns
+// into or, if there is only one operand, that operand without a copy.
 func (f folding) pairs(n int, own []byte, first, count int, into, scratch []byte) []byte {
 	var a, b []byte
 	switch leaning := first + cube(f.size); {

@@ -36,7 +36,8 @@ func (k kind) String() string {
 	return kindNames[k]
 }
 
-// A call is what every rank of a collective must agree on, and one rank that said so.
+// A call is what every rank of a collective must agree on. It also names a rank that made it, for
+// the error if they disagree.
 type call struct {
 	kind    kind
 	typ     vector.Type
@@ -99,7 +100,7 @@ func (c call) difference(d call) string {
 
 func (c call) String() string { return "called " + c.kind.String() + c.arguments() }
 
-// arguments is empty, or begins with a space.
+// arguments describes the call's arguments. The text is empty, or begins with a space.
 func (c call) arguments() (text string) {
 	switch c.kind {
 	case kindBarrier, kindSplit, kindGrow, kindPrepare:

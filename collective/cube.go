@@ -38,7 +38,7 @@ func (r *run) doubling(dst, src, scratch []byte) {
 	r.finish(dst)
 }
 
-// inbox is where an operand arrives: where the result will be, which spares the
+// inbox returns where to receive an operand. That is where the result will be, which spares the
 // cache, unless this rank's own operand is there.
 func inbox(result, own, scratch []byte) []byte {
 	if identical(result, own) {
@@ -47,9 +47,9 @@ func inbox(result, own, scratch []byte) []byte {
 	return result
 }
 
-// halvingDoubling takes 2 log p steps, and sends the vector about twice in all.
-// Partners split what they hold and each reduces a half, until every rank has a
-// piece of the result; the pieces then come together by the way they went.
+// halvingDoubling takes 2 log p steps, and sends the vector about twice in all. Partners split what
+// they have and each reduces a half, until every rank has a piece of the result; the pieces then
+// come together by the way they went.
 func (r *run) halvingDoubling(dst, src, scratch []byte) {
 	r.halve(dst, src, scratch, 1)
 }

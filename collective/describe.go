@@ -43,7 +43,8 @@ func (m *mesh) describe(c *stats.Collectives) {
 }
 
 func (g *Group) describe() stats.Group {
-	// Every job's first group has the same id, but not the same secret, which a digest does not give away.
+	// Every job's first group has the same id, so the job's secret is mixed in. The digest does not
+	// give the secret away.
 	s := stats.Group{ID: digest(g.mesh.secret + g.id + g.roster), Rank: g.rank, JobRank: g.JobRank(g.rank), Size: g.Size(), Oldest: g.describeRecovery()}
 	if err := context.Cause(g.alive); err != nil {
 		s.Error = err.Error()
@@ -63,7 +64,8 @@ func (g *Group) describe() stats.Group {
 	return s
 }
 
-// describeRecovery returns the Shrink or Grow that waits for other ranks, if one does. It takes no track.
+// describeRecovery returns the Shrink or Grow that waits for other ranks, if one does. Those run on
+// no track, so describe would miss them.
 func (g *Group) describeRecovery() *stats.Call {
 	g.mesh.mu.Lock()
 	defer g.mesh.mu.Unlock()

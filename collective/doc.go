@@ -23,6 +23,10 @@
 // [Send], [Recv], [Exchange] and [Combine] are the parts for a collective of
 // your own.
 //
-// In the source, track.go runs a collective and agree.go is how each begins.
-// mesh.go and link.go connect the ranks, and shrink.go changes who they are.
+// # Reading the source
+//
+// The package owns the groups, their TCP side channel and the algorithms, and reaches the network
+// through package weft. Read track.go first, which runs a collective, and then agree.go, which is
+// how each begins. mesh.go and link.go connect the ranks, failure.go spreads the news of a failure,
+// and shrink.go changes who the ranks are.
 package collective

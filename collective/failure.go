@@ -13,12 +13,13 @@ import (
 	"github.com/weft/weft/internal/base/record"
 )
 
-// A rank that sees a failure stops, and so fails the ranks that wait on it. So
-// that they all name the first cause, it tells its neighbours before it hangs
-// up, and they tell theirs.
+// A rank that sees a failure stops, and so fails the ranks that wait on it. They should all name
+// the first cause, and not the neighbour that stopped. So a rank tells its neighbours the cause
+// before it hangs up, in its last words, and they tell theirs.
 
 const (
-	// newsDelay is how long news of a first cause gets to overtake its consequences.
+	// newsDelay is how long a rank waits before it blames a broken link on its peer, so that news
+	// of an earlier cause can arrive first.
 	newsDelay = 250 * time.Millisecond
 	// newsPatience is the most time spent on telling a rank, or on waiting to be told by it.
 	newsPatience = 2 * time.Second
@@ -31,7 +32,7 @@ type fault struct {
 	Text record.Text
 }
 
-// reason is an error of weft's, in other words.
+// reason is one of package weft's errors, with a text that suits a group.
 type reason struct {
 	kind error
 	text string
@@ -85,7 +86,8 @@ func (g *Group) giveUp(why error) {
 	g.fail(g.rank, &reason{weft.ErrPeerClosed, fmt.Sprint("it gave up on a call: ", why)})
 }
 
-// fail puts a failure down to a rank, or to this one if its cause lies here.
+// fail ends the group and blames a rank. A shortage in this process is blamed on this rank,
+// whichever was given.
 func (g *Group) fail(rank int, err error) {
 	const longest = 1024
 	if isLocal(err) {
@@ -132,7 +134,8 @@ func (g *Group) stop(cause error, f *fault) {
 	})
 }
 
-// hangUp is best effort throughout: the peer may be the one that is gone.
+// hangUp sends a rank this one's last words, and closes the link. It ignores errors, since the peer
+// may be the one that is gone.
 func hangUp(stream net.Conn, conn *weft.Conn, f *fault) {
 	_ = stream.SetWriteDeadline(time.Now().Add(newsPatience))
 	_ = record.Write(stream, answer{Verdict: verdictGone, Fault: f})
@@ -140,9 +143,8 @@ func hangUp(stream net.Conn, conn *weft.Conn, f *fault) {
 	_ = conn.Close()
 }
 
-// inquire finds out why a rank's stream has ended without last words: a rank
-// that dies has none, nor has one whose group ends while it is connecting. It
-// returns nil if the rank is well.
+// inquire asks a rank why its stream has ended without last words. It may have died, or its group
+// may have ended while the link was being made. It returns nil if the rank is well.
 func (g *Group) inquire(rank int) error {
 	switch reply, err := g.query(g.alive, rank, question{Topic: topicFate}); {
 	case isLocal(err):

@@ -47,7 +47,7 @@ type Group struct {
 	board *board.Board
 
 	prepared   chan struct{} // closed once it is settled whether there is a board
-	isPrepared atomic.Bool   // says so more cheaply
+	isPrepared atomic.Bool   // the same, for a check that is cheaper than a channel's
 
 	calling atomic.Bool // a caller is inside a collective
 	splits  int         // belongs to that caller

@@ -45,7 +45,7 @@ func (g *Group) takeNewcomers() {
 	}
 }
 
-// watch returns what rank 0 knows of who waits, and nil on other ranks and in
+// watch returns rank 0's view of the processes that wait to join. It is nil on other ranks, and in
 // a group from Split.
 func (g *Group) watch() *rendezvous.Watch {
 	if g.rank != 0 || g.split || g.mesh.desk == nil {
@@ -59,7 +59,8 @@ func (g *Group) watch() *rendezvous.Watch {
 	return g.watching
 }
 
-// newcomers leaves out members that have called Join again, for a new meeting.
+// newcomers returns the processes that wait to be admitted. It leaves out present members that have
+// called Join again, since those want a new meeting.
 func (g *Group) newcomers() []rendezvous.Member {
 	var waiting []rendezvous.Member
 	if w := g.watch(); w != nil {
@@ -81,7 +82,8 @@ func idsOf(members []*rendezvous.Member) map[record.Text]bool {
 	return ids
 }
 
-// admitNewcomers tells those who wait about the group that is to be, and returns them.
+// admitNewcomers sends the waiting processes the table of the group that is being formed, and
+// returns them.
 func (g *Group) admitNewcomers(id string, survivors []int) []rendezvous.Member {
 	newcomers := g.newcomers()
 	if len(newcomers) > 0 {

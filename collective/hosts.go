@@ -127,13 +127,14 @@ func (r *run) allGatherByHost(blocks [][]byte) {
 	})
 }
 
-// reduceScatterByHost is allGatherByHost backwards. A rank holds its host's sums
-// for the blocks of its columns in between, so it takes a slab of them at a time.
+// reduceScatterByHost is allGatherByHost backwards. Between its two steps a rank must keep its
+// host's sums for all the blocks of its columns, so it works on a slab at a time to bound that
+// memory.
 func (r *run) reduceScatterByHost(dst, src []byte) {
 	s, unit := &r.g.shape, r.reducer.typ.Size()
-	mostHeld := min(r.size, len(s.hosts)*((s.most+s.fewest-1)/s.fewest))
-	step := min(len(dst), slabSize/mostHeld/unit*unit)
-	memory := r.borrow(mostHeld * step)
+	mostKept := min(r.size, len(s.hosts)*((s.most+s.fewest-1)/s.fewest))
+	step := min(len(dst), slabSize/mostKept/unit*unit)
+	memory := r.borrow(mostKept * step)
 	defer r.giveBack(memory)
 	terms, sums := grid{s, make([][]byte, r.size)}, grid{s, make([][]byte, r.size)}
 	for at := 0; at < len(dst) && r.err == nil; at += step {

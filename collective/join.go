@@ -99,7 +99,7 @@ func Join(ctx context.Context, rt *weft.Runtime, opts ...Option) (*Group, error)
 	return g, nil
 }
 
-// process tells this process from any that had its rank before.
+// process is a random name that tells this process from any that had its rank before.
 var process = rand.Text()
 
 var errNoVeteran = errors.New("no member of the running job is left in the group")
@@ -138,7 +138,7 @@ func (o options) join(ctx context.Context, rt *weft.Runtime, place launcher.Plac
 		if err == nil {
 			desk.NoteJoined()
 		}
-		// If deaths undo the admission, this process waits for the next.
+		// If deaths have undone its admission, this process goes back to wait for the next Grow.
 		if !errors.Is(err, errNoVeteran) && !errors.Is(err, errLeftOut) && !errors.Is(err, errNoQuorum) {
 			return g, err
 		}
@@ -175,7 +175,8 @@ func (o options) locate() (launcher.Place, error) {
 	if !errors.Is(err, launcher.ErrNone) {
 		return place, err
 	}
-	// Half a setting is a mistake, and running alone would hide it.
+	// Some of the variables are set and others are not. That is a mistake, which running as a job
+	// of one would hide.
 	if env(launcher.RendezvousVariable) != "" || env(launcher.SizeVariable) != "" {
 		return place, fmt.Errorf("%w: set %s and %s", err, launcher.RankVariable, launcher.SizeVariable)
 	}

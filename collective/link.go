@@ -21,7 +21,7 @@ import (
 type link struct {
 	conn  atomic.Pointer[weft.Conn]
 	ready chan struct{} // closed once conn is set
-	left  atomic.Bool   // the peer has said so before conn was set
+	left  atomic.Bool   // the peer said that it has left before conn was set
 
 	// Guarded by Group.mu.
 	dialling bool
@@ -34,7 +34,7 @@ type link struct {
 // redialInterval is how often a rank that waits to be dialled checks on the dialler.
 const redialInterval = 200 * time.Millisecond
 
-// linkTo needs g.mu.
+// linkTo returns the link to a rank, and makes its record if there is none. The caller holds g.mu.
 func (g *Group) linkTo(rank int) *link {
 	if g.links[rank].Load() == nil {
 		g.links[rank].Store(&link{ready: make(chan struct{}), ended: make(chan struct{})})
@@ -84,7 +84,8 @@ func (g *Group) dial(rank int, l *link) {
 		case reply.Verdict == verdictGone:
 			err = errLeft
 		}
-		// With an error, this leaves time for the link or for news of a deeper cause.
+		// The wait comes before an error is acted on, too: the peer's own dial may yet make the
+		// link, or news of an earlier cause may come.
 		select {
 		case <-l.ready:
 			return
@@ -112,7 +113,8 @@ func (g *Group) settle(l *link, stream net.Conn) bool {
 	return true
 }
 
-// admit answers a request for a link. It sends a yes itself, and keeps the stream.
+// admit answers a request for a link. If the answer is yes, admit sends it itself and keeps the
+// stream; any other is the caller's to send.
 func (g *Group) admit(rank int, stream net.Conn) answer {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -125,7 +127,7 @@ func (g *Group) admit(rank int, stream net.Conn) answer {
 	}
 	l.stream = stream
 	g.tasks.Go(func() {
-		_ = record.Write(stream, answer{Verdict: verdictYes}) // carry meets the same error
+		_ = record.Write(stream, answer{Verdict: verdictYes}) // if this fails, carry fails on the same stream
 		g.carry(rank, l)
 	})
 	return answer{Verdict: verdictYes}
@@ -154,17 +156,19 @@ func (g *Group) carry(rank int, l *link) {
 	case last.Fault != nil:
 		g.hear(last.Fault)
 	case err == nil:
-		// What it sent before it left can still be received.
+		// The peer has left in good order. The connection stays open, so that what it sent can
+		// still be received.
 		l.why = errLeft
 		close(l.ended)
 	case errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.EHOSTUNREACH):
-		// The fabric may be well, and has its own timeout.
+		// Only the TCP stream is known to be cut. The fabric may be well, and has its own timeout.
 	default:
 		if l.why = g.inquire(rank); l.why == nil {
 			return
 		}
 		close(l.ended)
-		// Its last messages may be on their way. After those, whoever waits on it fails.
+		// The peer's last messages may be on their way. Once they have had time, closing the
+		// connection fails whoever still waits on the peer.
 		if g.lasts(newsDelay) {
 			_ = conn.Close()
 		}

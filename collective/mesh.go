@@ -30,7 +30,7 @@ type mesh struct {
 	stop     context.CancelFunc
 	listener net.Listener // nil without a desk
 	serving  sync.WaitGroup
-	hide     func() // from `weft inspect`
+	hide     func() // takes the mesh out of what `weft inspect` is shown
 
 	mu         sync.Mutex
 	groups     map[string]*Group    // nil for a group that is being formed
@@ -83,7 +83,8 @@ func newMesh(rt *weft.Runtime, desk *rendezvous.Desk, o options) *mesh {
 	return m
 }
 
-// start forms the group of a table, and only then answers its ranks.
+// start forms the group of a table. Only then does it answer the other ranks, whose questions would
+// otherwise find no group.
 func (m *mesh) start(table rendezvous.Table, listener net.Listener, rank int) *Group {
 	m.secret, m.hide = table.Secret, inspect.Register(m.describe)
 	g := m.form(cmp.Or(table.Group, "job"), pointersTo(table.Members), rank)
@@ -121,7 +122,7 @@ func (m *mesh) remove(id string, g *Group) {
 		m.hide()
 		m.stop()
 		if m.listener != nil {
-			_ = m.listener.Close() // nothing can be done about it
+			_ = m.listener.Close() // an error here has no cure
 		}
 		if m.desk != nil {
 			m.desk.Close()
@@ -130,10 +131,10 @@ func (m *mesh) remove(id string, g *Group) {
 	}
 }
 
-// respond tells whether the stream has become a link's.
+// respond answers one question, and tells whether its stream has been kept for a link.
 func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 	var g *Group
-	known := m.hold(stream, q, func() bool {
+	known := m.keepWaiting(stream, q, func() bool {
 		var listed bool
 		g, listed = m.groups[q.Group]
 		return g != nil || !listed
@@ -150,7 +151,7 @@ func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 	reply := answer{Verdict: verdictGone}
 	switch {
 	case q.Topic == topicSuccession:
-		if !m.hold(stream, q, func() bool { reply = m.successionFor(q); return reply.Verdict != verdictWait }) {
+		if !m.keepWaiting(stream, q, func() bool { reply = m.successionFor(q); return reply.Verdict != verdictWait }) {
 			return false
 		}
 	case q.Topic == topicLink && g != nil:
@@ -162,12 +163,13 @@ func (m *mesh) respond(stream net.Conn, q question) (kept bool) {
 	case q.Topic == topicFate && g != nil:
 		reply = g.fate()
 	}
-	_ = record.Write(stream, reply) // the asker draws its own conclusions
+	_ = record.Write(stream, reply) // if this fails, the asker takes this rank as unreachable
 	return false
 }
 
-// hold sends signs of life until ready, which runs under the lock, returns true.
-func (m *mesh) hold(stream net.Conn, q question, ready func() bool) bool {
+// keepWaiting sends the asker signs of life until ready, which runs under the lock, returns true.
+// It returns false if the asker or the mesh has gone first.
+func (m *mesh) keepWaiting(stream net.Conn, q question, ready func() bool) bool {
 	beat := time.NewTicker(max(q.Patience, leastPatience) / 4)
 	defer beat.Stop()
 	for {

@@ -9,7 +9,7 @@ import (
 
 // An Op says how a reduction combines elements.
 type Op struct {
-	id     uint32 // what ranks compare
+	id     uint32 // what ranks compare, to agree on the operation
 	kernel vector.Op
 	custom *customOp
 }

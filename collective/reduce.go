@@ -62,7 +62,8 @@ func reduction[T Element](g *Group, k kind, dst, src []T, op Op) task {
 	return task{call: c, bad: with.check(), dst: bytesOf(dst), src: bytesOf(src), reducer: with, algorithm: reduceTask}
 }
 
-// reduceTask is no closure, since one in a generic function is allocated for each call.
+// reduceTask is a named function, because a closure in a generic function would be allocated for
+// each call.
 func reduceTask(r *run) { r.reduce(r.dst, r.src) }
 
 // reduce runs whichever of the three reductions was called, with r.reducer.
@@ -106,15 +107,16 @@ func (r *run) allReduceByMessages(dst, src []byte) {
 	switch {
 	case !r.suitsCube(len(src)):
 		r.ring(ring{src: r.blocks(src, r.size), all: r.blocks(dst, r.size)})
-	case len(src) <= doublingMax || r.size == 2: // a pair sends no more this way
+	case len(src) <= doublingMax || r.size == 2: // between two ranks, doubling sends no more than halving would
 		r.inCube(dst, src, (*run).doubling)
 	default:
 		r.inCube(dst, src, (*run).halvingDoubling)
 	}
 }
 
-// suitsCube tells whether an all-reduce of size bytes combines the ranks in
-// pairs, and pairs of pairs, or else round a ring. The bits of a float sum show which.
+// suitsCube tells whether an all-reduce of size bytes combines the ranks in pairs, and pairs of
+// pairs, or else round a ring. The order changes the last bits of a float sum, so the board must
+// choose by the same rule.
 func (t team) suitsCube(size int) bool {
 	return size <= doublingMax || size <= halvingMax && t.size != 3
 }

@@ -75,7 +75,7 @@ func (r *run) violation(rank int) {
 	r.err = context.Cause(r.g.alive)
 }
 
-// send starts to send. Both ends know when there is nothing to, and skip it.
+// send starts a send. An empty one is skipped, as is its receive, since both ends know the length.
 func (r *run) send(to int, data []byte) transfer {
 	if len(data) == 0 {
 		return transfer{}

@@ -13,8 +13,9 @@ import (
 	"github.com/weft/weft/internal/job/rendezvous"
 )
 
-// Shrink and Grow both settle a group's succession, in the same way, so they end
-// alike even if a failure has sent some ranks into one and some into the other.
+// Shrink and Grow both settle a group's succession: who is in the group that follows it. They do so
+// in the same way, so the ranks agree even if a failure has sent some into Shrink and some into
+// Grow.
 //
 // The lowest rank that answers decides it. Each rank asks the ranks below it, in
 // order, and leads if none of them can say. A leader may die having told only
@@ -29,8 +30,8 @@ type succession struct {
 	TurnedAway bool `json:",omitempty"`
 }
 
-// recovery is this rank's part in settling one. It outlives the group, so that a
-// rank which was only slow learns that it has been left out.
+// recovery is this rank's part in settling a succession. It outlives the group, so that a rank
+// which was only slow can still ask, and learn that it has been left out.
 type recovery struct {
 	rank      int
 	since     time.Duration // see clock
@@ -58,7 +59,8 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	return g.shrink(ctx, fruitlessTries)
 }
 
-// fruitlessTries ends the attempts of ranks that all answer, but that the fabric cannot connect.
+// fruitlessTries is how often Shrink forms a group of the very same ranks before it gives up. That
+// happens when they all answer over TCP, but the fabric cannot connect them.
 const fruitlessTries = 2
 
 func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
@@ -73,8 +75,8 @@ func (g *Group) shrink(ctx context.Context, tries int) (*Group, error) {
 	return next.convene(ctx, tries)
 }
 
-// convene keeps the ranks of a new group until all have formed it. It returns
-// that group or, if more have gone meanwhile, closes it and returns a smaller one.
+// convene runs a barrier, so that no rank uses a new group before all have formed it. It returns
+// that group or, if more ranks have gone meanwhile, closes it and returns a smaller one.
 func (g *Group) convene(ctx context.Context, tries int) (*Group, error) {
 	err := g.Barrier(ctx)
 	if err == nil {
@@ -82,7 +84,8 @@ func (g *Group) convene(ctx context.Context, tries int) (*Group, error) {
 		return g, nil
 	}
 	defer g.Close()
-	// A newcomer that cannot connect blames the rank that it wanted, which must not give up for that.
+	// A rank gives up if it is blamed itself, unless newcomers are on trial: a newcomer that cannot
+	// connect blames the rank that it tried to reach.
 	lost, ok := errors.AsType[*RankError](err)
 	if !ok || tries == 0 || lost.Rank == g.rank && (g.onTrial == 0 || isLocal(err)) {
 		return nil, err
@@ -105,7 +108,8 @@ func (g *Group) regroup(ctx context.Context, growing bool) (*Group, error) {
 		case m.recoveries[g.id+g.roster] != nil:
 			err = invalid("the group has been shrunk or grown already")
 		default:
-			// Reserved in the same step, as the leader may now count this rank and dial it.
+			// The next group is reserved in the same step, as the leader may now count this rank
+			// and dial it.
 			m.recoveries[g.id+g.roster], m.groups[id] = state, nil
 		}
 	})
@@ -144,7 +148,8 @@ func (g *Group) accept(outcome *succession) error {
 	case !stays:
 		return errLeftOut
 	case len(survivors) == g.Size(), outcome.TurnedAway:
-		// All have answered, so there is no other side, and a job below its quorum may grow.
+		// Every rank has answered, so the network has not split. The quorum does not apply, which
+		// lets a job that is below it grow.
 	case g.split && g.Size() < quorum:
 		// The quorum was not meant for so small a part of the job.
 	case len(survivors) < quorum:
@@ -153,8 +158,8 @@ func (g *Group) accept(outcome *succession) error {
 	return nil
 }
 
-// settleSuccession also tells whether this rank leads, with all who follow it
-// inside Grow. Only then may it add newcomers.
+// settleSuccession learns the succession from a lower rank, or decides it. mayAdmit says that this
+// rank has decided it, and that all survivors are inside Grow. Only then may it add newcomers.
 func (g *Group) settleSuccession(ctx context.Context, state *recovery) (_ *succession, mayAdmit bool, _ error) {
 	for leader := range g.rank {
 		if reply, err := g.askForSuccession(ctx, leader); err != nil || reply.Succession != nil {
@@ -195,8 +200,8 @@ func (g *Group) settleSuccession(ctx context.Context, state *recovery) (_ *succe
 	return outcome, mayAdmit, nil
 }
 
-// askForSuccession takes a rank that cannot be reached, or talks nonsense, as gone.
-// Its error is a shortage here, which says nothing about that rank.
+// askForSuccession asks one rank. A rank that cannot be reached, or whose answer is malformed,
+// counts as gone. The only error is a shortage in this process, which says nothing about that rank.
 func (g *Group) askForSuccession(ctx context.Context, rank int) (answer, error) {
 	// A shortage may pass, as the failed group's links close and other questions end.
 	const pause = 20 * time.Millisecond
@@ -214,8 +219,8 @@ func (g *Group) askForSuccession(ctx context.Context, rank int) (answer, error) 
 	}
 }
 
-// successionFor answers a follower with the outcome, and a leader with whether this
-// rank follows it. It needs m.mu.
+// successionFor answers a follower with the outcome, and a leader with whether this rank follows
+// it. The caller holds m.mu.
 func (m *mesh) successionFor(q question) answer {
 	switch state, g := m.recoveries[q.Group+q.Roster], m.groups[q.Group]; {
 	case state == nil && (g == nil || g.roster != q.Roster), state != nil && state.abandoned:

@@ -81,7 +81,7 @@ func (g *Group) do(ctx context.Context, t task) error {
 	return g.execute(ctx, place, &t)
 }
 
-// enter needs g.mu.
+// enter gives a collective the next place in the group's order. The caller holds g.mu.
 func (g *Group) enter(c call) ticket {
 	place := ticket{track: &g.tracks[g.entered%tracks], first: g.entered == 0}
 	e := entry{call: c, since: clock()}
@@ -111,7 +111,7 @@ func (g *Group) execute(ctx context.Context, place ticket, t *task) error {
 	underWay.Add(1)
 	defer func() {
 		if !returned {
-			g.giveUp(errUnwound) // which takes the caller's memory back
+			g.giveUp(errUnwound) // this ends the pending transfers, so that the caller has its memory back
 		}
 		*r = run{}
 		underWay.Add(-1)
@@ -155,8 +155,8 @@ func (g *Group) await(ctx context.Context, event <-chan struct{}) {
 	}
 }
 
-// usable fails the group if ctx has ended: were this call skipped, the other
-// ranks would take the next one for it.
+// usable returns why no collective can run, or nil. If ctx has ended it fails the group, because a
+// rank cannot just skip a call: the others would match it with this rank's next one.
 func (g *Group) usable(ctx context.Context) error {
 	err := ctx.Err()
 	if err != nil {

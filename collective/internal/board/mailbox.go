@@ -50,7 +50,8 @@ func (m *Mailbox) next() (h *header, body []byte, full uint32) {
 func (m *Mailbox) Post(message []byte) (mustWake bool) {
 	h, body, full := m.next()
 	m.count++
-	// The taker keeps pulling the header's line away, so that is written last, all at once.
+	// The taker spins on the header's cache line, and takes it away at each read. So that line is
+	// written last, all at once.
 	head := min(len(message), lineSize-headerSize)
 	rest := copy(body[head:], message[head:])
 	h.length = uint32(copy(body, message[:head]) + rest)
@@ -74,9 +75,9 @@ const (
 // Await waits a short while for the next message. If it returns false the caller
 // is parked: the poster will be told so, and must wake it by other means.
 //
-// A caller that is alone in waiting keeps its place in Go's scheduler throughout,
-// since among busy goroutines it would not get it back for 10 ms or more. One
-// that is not gives way, as the poster may be waiting for another of them.
+// A caller that is alone in waiting never yields to Go's scheduler, since among busy goroutines it
+// would not run again for 10 ms or more. If this process has other waiters it does yield, as the
+// poster may be waiting for one of them.
 func (m *Mailbox) Await(alone bool) (arrived bool) {
 	h, _, full := m.next()
 	var start time.Time

@@ -1,6 +1,7 @@
-// Package vector does elementwise arithmetic with the widest vector
-// instructions that the processor has. Integers wrap, floats round to nearest
-// even, and minimum and maximum behave like Go's min and max.
+// Package vector does elementwise arithmetic with the widest vector instructions that the processor
+// has. Integers wrap, floats round to nearest even, and minimum and maximum behave like Go's min
+// and max. Package collective calls it for its reductions. Read vector.go first; the loops are in
+// kernels.c.
 package vector
 
 // Type is an element type. Its values travel between ranks.
