@@ -142,7 +142,7 @@ func askSelf[T any](ctx context.Context, args ...string) (answer T, err error) {
 	if err != nil {
 		return answer, fmt.Errorf("%.1000s (%w)", strings.Join(strings.Fields(complaint.String()), " "), err)
 	}
-	// Libraries print too.
+	// Libraries may print too, so the answer is only the last line.
 	out = bytes.TrimSpace(out)
 	return answer, json.Unmarshal(out[bytes.LastIndexByte(out, '\n')+1:], &answer)
 }

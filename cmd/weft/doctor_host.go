@@ -141,7 +141,8 @@ func (d *diagnosis) checkLockedMemory(pins bool) {
 	}
 }
 
-// mayLockAnything tries, since the capability counts only outside user namespaces.
+// mayLockAnything tells whether the process may lock more than its limit. It tries to, since having
+// CAP_IPC_LOCK counts only outside user namespaces.
 func mayLockAnything(limit uint64) bool {
 	memory, err := unix.Mmap(-1, 0, int(limit)+os.Getpagesize(), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_LOCKED)
 	return err == nil && unix.Munmap(memory) == nil

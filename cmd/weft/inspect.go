@@ -82,7 +82,7 @@ func (f inspectFlags) run(cmd *cobra.Command, args []string) (err error) {
 
 // gather returns processes together with an error if some did not answer.
 func (f inspectFlags) gather(ctx context.Context, pid int) ([]inspect.Process, error) {
-	settings, _, _ := config.Load() // a job's other settings may be as wrong as they like
+	settings, _, _ := config.Load() // only the folder is needed, so errors in other settings are ignored
 	if settings.InspectDir == "" {
 		return nil, errors.New("WEFT_INSPECT_DIR is off")
 	}

@@ -77,7 +77,7 @@ func loadLibrary(name string, start bool) loadResult {
 	if library == nil {
 		return loadResult{Error: C.GoString(text)}
 	}
-	defer C.dlclose(library) // stops the plugin, as Go's exit would not
+	defer C.dlclose(library) // this stops the plugin, which Go's exit would not
 	symbol := func(name string) unsafe.Pointer { return C.dlsym(library, C.CString(name)) }
 	result := loadResult{Path: C.GoString(text)}
 	const newestTuner = 16 // leaves room for those to come

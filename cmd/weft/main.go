@@ -1,4 +1,8 @@
 // Weft checks a host, measures its links, starts jobs and looks inside running ones.
+//
+// Read main.go first. Each subcommand has a file of its name, which parses the flags and prints.
+// The measuring of `weft bench` is in internal/measure, and the reasoning of `weft inspect` in
+// internal/hang.
 package main
 
 import (

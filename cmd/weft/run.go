@@ -82,7 +82,8 @@ func (j *localJob) run(ctx context.Context) error {
 	// The ranks die with the thread that started them, and so with this process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	// Their children do not, so neither a hangup nor a second Ctrl-C may end it before them.
+	// The ranks' own children would outlive this process, so neither a hangup nor a second Ctrl-C
+	// may end it before it has stopped them.
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) {
 		signals = append(signals, syscall.SIGHUP)
@@ -148,7 +149,8 @@ func (j *localJob) start(place launcher.Place) error {
 	}
 	j.running[place.Rank] = rank
 	go func() {
-		// Until it is reaped, its number cannot go to a process that is not ours to signal.
+		// This waits without reaping the rank. Until then its number cannot go to another process,
+		// so signalling it is safe.
 		for unix.Waitid(unix.P_PID, rank.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
 		}
 		j.exited <- place.Rank

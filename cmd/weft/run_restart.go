@@ -13,10 +13,10 @@ import (
 type restarter struct {
 	size, left int
 	finished   bool // some rank has exited well
-	// restarted has the ranks that were started again, each with its failure if that
-	// came after another had finished. The job cannot have made up for such a one.
+	// restarted has the ranks that were started again. A rank's failure is kept only if it came
+	// after another rank had finished, since the job can then no longer have made up for it.
 	restarted map[int]error
-	suspected bool // the last look found them stranded
+	suspected bool // the last look found the restarted ranks stranded
 
 	desk  *rendezvous.Desk
 	watch *rendezvous.Watch

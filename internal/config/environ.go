@@ -44,7 +44,8 @@ func Publish(name, value string) {
 	next := slices.DeleteFunc(entries(), func(entry *C.char) bool {
 		return strings.HasPrefix(C.GoString(entry), prefix)
 	})
-	// The old array stays reachable from behind the terminator, so that leak checkers know it is kept.
+	// A pointer to the old array is kept behind the terminator, so that leak checkers do not report
+	// it.
 	next = append(next, C.CString(prefix+value), nil, (*C.char)(unsafe.Pointer(C.load_environ())))
 	// calloc, because Go's write barrier reads the pointers that it overwrites.
 	array := (**C.char)(C.calloc(C.size_t(len(next)), C.size_t(pointerSize)))

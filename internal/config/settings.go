@@ -1,4 +1,5 @@
-// Package config reads weft's settings from the environment.
+// Package config reads weft's settings from the environment. The plugin, the Go library and the
+// command call [Load], and hand the [Settings] to the engine. Read table.go first.
 //
 // Every setting is one row of one table, from which the parser, the errors,
 // `weft env` and docs/settings.md all come. The environment is C's: Go's own

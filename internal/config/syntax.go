@@ -40,7 +40,8 @@ func oneOf[T ~uint8](words []string) syntax[T] {
 	}
 }
 
-// family passes over other words, as NCCL does: job scripts that say IPv4 or AF_INET4 run there.
+// family ignores words that it does not know, as NCCL does, so that job scripts which say IPv4 or
+// AF_INET4 still run.
 var family = syntax[Family]{
 	accepts: "AF_INET or AF_INET6",
 	format:  func(f Family) string { return word(familyWords, f) },

@@ -92,7 +92,7 @@ type AV struct {
 	nic      *NIC
 	fid      *C.struct_fid_av
 	nameSize int
-	shm      *shmEndpoint    // under shm, its endpoint's; it decides when libfabric is called
+	shm      *shmEndpoint    // under shm, its endpoint's state, which decides when libfabric is called
 	kept     map[Addr][]byte // under EFA, every name that was inserted; see Remove
 }
 
@@ -150,9 +150,9 @@ func (a *AV) insert(name []byte) (Addr, error) {
 
 // Remove forgets an address. Nothing may be in flight to it, or posted to it afterwards.
 //
-// On EFA the entry stays until the AV closes, and a later Insert finds it. It
-// holds the numbers of the messages so far, which the peer goes on from, and the
-// NIC accepts writes only from a peer that has one.
+// On EFA the entry stays until the AV closes, and a later Insert finds it. The entry counts the
+// messages so far, and the peer would not expect that count to start again. The NIC also accepts
+// writes only from a peer that has an entry.
 func (a *AV) Remove(addr Addr) error {
 	err := a.entry.usable()
 	switch {

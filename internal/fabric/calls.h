@@ -74,8 +74,8 @@ static inline void weft_cancel(uintptr_t ep, uintptr_t context) {
 	fi_cancel(&((struct fid_ep *)ep)->fid, (void *)context);
 }
 
-// weft_farewell sends an empty message with a tag that no receive has. With FI_INJECT, efa
-// ends it on the far NIC's word alone, so a peer that is frozen does not hold it up.
+// weft_farewell sends an empty message with a tag that no receive has; see efa_closing.go. With
+// FI_INJECT, efa ends it once the far NIC has acknowledged it, so a frozen peer does not delay it.
 static inline ssize_t weft_farewell(uintptr_t ep, uintptr_t context, fi_addr_t to) {
 	struct fi_msg_tagged empty = {.addr = to, .tag = UINT64_MAX, .context = (void *)context};
 	return fi_tsendmsg((struct fid_ep *)ep, &empty, FI_INJECT | FI_COMPLETION);
@@ -98,7 +98,7 @@ struct weft_cq_batch {
 // taken a failed operation off the queue into batch->failure.
 static inline ssize_t weft_cq_read(uintptr_t queue, struct weft_cq_batch *batch) {
 	struct fid_cq *cq = (struct fid_cq *)queue;
-	errno = 0; // see abandonedSockets
+	errno = 0; // before 2.2, tcp takes a stale EAGAIN for the outcome of a hang-up, and leaks the socket
 	ssize_t n = fi_cq_read(cq, batch->entries, WEFT_CQ_BATCH);
 	if (n != -FI_EAVAIL)
 		return n;

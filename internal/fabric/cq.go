@@ -55,7 +55,8 @@ func (c *CQ) open(size int) error {
 	case "shm":
 		attr.wait_obj = C.FI_WAIT_NONE
 	case "net":
-		// Its fi_trywait never clears the descriptor. A wait set's fi_wait does.
+		// This provider's fi_trywait never clears the descriptor, so a thread could not sleep on
+		// it. A wait set's fi_wait does clear it.
 		var wait *C.struct_fid_wait
 		waitAttr := C.struct_fi_wait_attr{wait_obj: C.FI_WAIT_FD}
 		if err := check("fi_wait_open", C.fi_wait_open(c.domain.fabric.fid, &waitAttr, &wait)); err != nil {

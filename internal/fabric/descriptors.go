@@ -16,9 +16,9 @@ import (
 // close-on-exec. Call it once libfabric has loaded its providers.
 var closeDescriptorsOnExec = sync.OnceFunc(func() { C.weft_redirect_descriptor_calls() })
 
-// Starved returns a shortage while libfabric cannot make or accept a connection
-// for lack of descriptors, which its TCP providers keep to themselves. Ask it
-// before blaming a silence on a peer. While all is well it makes no system call.
+// Starved returns a shortage while libfabric cannot make or accept a connection for lack of
+// descriptors, which its TCP providers do not report. Ask it before blaming a silence on a peer.
+// While all is well it makes no system call.
 func Starved() error {
 	if latestShortage() == nil {
 		return nil
@@ -46,8 +46,8 @@ type opening struct {
 
 func (n *NIC) opening() opening { return opening{n, C.weft_descriptor_calls()} }
 
-// failed adds to the cause the lack of descriptors that lies behind it, which
-// providers often turn into EIO.
+// failed names a lack of descriptors in the error, if there was one during the attempt. Providers
+// often report that as EIO.
 func (o opening) failed(operation string, cause error) error {
 	if lack := latestShortage(); lack != nil && C.weft_descriptor_calls() != o.calls && !errors.Is(cause, lack) {
 		cause = fmt.Errorf("%w: %w", cause, lack)

@@ -106,7 +106,8 @@ func Discover(q Query) (Discovery, error) {
 		}
 		found.PassedOver = append(found.PassedOver, PassedOver{p.name, err.Error()})
 		if errors.Is(err, errNoInterface) {
-			// Going on to shm would hide the mistake until the first other host.
+			// A setting has ruled out every interface. Going on to shm would hide that mistake
+			// until the job first tried to reach another host.
 			return found, fmt.Errorf("%w: %s: %w", ErrNoProvider, p.name, err)
 		}
 	}
@@ -133,7 +134,7 @@ func (p provider) discover(q Query, api version) ([]*NIC, error) {
 		}
 	}
 	if p.name == "verbs" {
-		q.Need = NeedWrite // it has no tags, and settings that were made for ofi_rxm ask for them
+		q.Need = NeedWrite // verbs has no tags, though settings that were made for ofi_rxm ask for them
 	}
 	var unmet error
 	for _, r := range p.requests(q) {

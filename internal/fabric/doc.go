@@ -1,5 +1,10 @@
-// Package fabric is weft's only door to libfabric: typed handles over its
-// objects, and a ledger of the ones that are open.
+// Package fabric is the only one that calls libfabric. It has typed handles over libfabric's
+// objects, a ledger of the ones that are open, and the workarounds for each provider's faults.
+// Package supervisor calls it to find NICs, package domain to open them, and the transports rdm and
+// msg to move bytes.
+//
+// Read discover.go first. Then endpoint.go, post.go and cq.go are a network without connections,
+// and hub.go and hub_conn.go one with them.
 //
 // [Discover] chooses a provider and describes its NICs. The rest is opened
 // from a [NIC], and closed from the bottom of this picture up:

@@ -135,7 +135,8 @@ func (e *Endpoint) startMediating(av *AV, o EndpointOptions) error {
 	return err
 }
 
-// mediate sees every completion of an endpoint under Traits.Mediated, and may add others.
+// mediate sees every completion of an endpoint under Traits.Mediated, for the workarounds that keep
+// state for each operation. It may add completions of its own.
 func (e *Endpoint) mediate(done []Completion) ([]Completion, error) {
 	if e.reads++; e.reads%efaEventInterval == 0 {
 		done = e.takeEvents(done)
@@ -193,8 +194,8 @@ func (e *Endpoint) correctEFA(t *Traits) {
 	if t.Mediated {
 		t.MaxFrame = min(t.MaxFrame, efaOnePacket)
 	}
-	// An inject takes a place in the CQ that nobody has counted, and when it
-	// fails, nothing says which peer it was for.
+	// Injects are switched off. One takes a place in the CQ that is not counted anywhere, and when
+	// it fails, nothing says which peer it was for.
 	t.InjectSize = 0
 	t.KnownPeersOnly = true
 	t.UnguardedCQ = t.Write && !t.RxCQData

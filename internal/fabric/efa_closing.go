@@ -37,7 +37,7 @@ type closing struct {
 	fragile bool   // the release is before 2.1
 	native  bool   // the NIC reads, so each pending operation ends by itself once it has begun
 
-	farewells int // in flight; all have the operation behind the last of pending
+	farewells int // how many are in flight; they share the operation number len(pending)
 	gaveUp    time.Time
 }
 
@@ -66,11 +66,13 @@ func (c *closing) abandon(e *Endpoint) (err error) {
 			return err
 		}
 	}
-	// Peers send only what was asked for, and one farewell from each endpoint.
+	// Unmatched messages would crash the removal, so they are discarded first. There is at most one
+	// for each operation, and one farewell from each peer.
 	for range len(c.pending) + addresses {
 		C.weft_discard(e.handle(), e.context(len(c.pending)))
 	}
-	// The newest go first: the provider mixes up two that name the same queue pair otherwise.
+	// The newest addresses go first. Otherwise the provider mixes up two that name the same queue
+	// pair.
 	for addr := addresses - 1; addr >= 0; addr-- {
 		err = errors.Join(err, c.av.remove(Addr(addr)))
 	}
@@ -108,8 +110,8 @@ func (c *closing) awaitNIC(e *Endpoint) error {
 	return nil
 }
 
-// countAddresses counts the AV's entries, to which old releases add unknown senders by
-// themselves. They are numbered from 0 and none was removed, so adding one more tells.
+// countAddresses counts the AV's entries, to which old releases add unknown senders by themselves.
+// Entries are numbered from 0 and none was removed, so the number of a new one gives the count.
 func (c *closing) countAddresses(own []byte) (int, error) {
 	unused := slices.Clone(own)
 	unused[efaQueuePairAt], unused[efaQueuePairAt+1] = 0xff, 0xff

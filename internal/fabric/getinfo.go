@@ -38,7 +38,8 @@ func (p provider) requests(q Query) []request {
 		host = append(host, request{caps: writes | tags})
 	}
 	if q.Need != NeedTagged {
-		// Once offered FI_RX_CQ_DATA, efa-direct takes it even where it has no need to.
+		// FI_RX_CQ_DATA is offered only in a second request, because efa-direct takes it whenever
+		// it is offered, even where it has no need to.
 		host = append(host, request{caps: writes}, request{caps: writes, rxCQData: true})
 	}
 	if q.Need != NeedWrite && hasTags {
@@ -108,7 +109,7 @@ func (p provider) ask(q Query, api version, r request) ([]*NIC, error) {
 			return nil, err
 		}
 	} else {
-		offers = best(offers, offer.rank) // rails must reach each other
+		offers = best(offers, offer.rank) // all NICs keep one kind of address, so that they can reach each other
 	}
 	var nics []*NIC
 	for _, o := range eachOnce(offers) {
@@ -153,7 +154,7 @@ func (p provider) fillHints(hints *C.struct_fi_info, q Query, r request) {
 
 	name := p.libfabricName()
 	if name == p.core() {
-		name += ";^ofi_rxm;^ofi_rxd;^ofi_mrail" // or each of them would ask the provider again
+		name += ";^ofi_rxm;^ofi_rxd;^ofi_mrail" // or each of these layers would query the provider again
 	}
 	hints.fabric_attr.prov_name = C.CString(name)
 	if p.fabric != "" {

@@ -23,7 +23,7 @@ type Hub struct {
 	options  HubOptions
 }
 
-// LeastLockedMemory holds the buffers and queues of one hub on verbs, with a few
+// LeastLockedMemory is enough for the buffers and queues of one hub on verbs, with a few
 // connections. Each further connection, and each of the callers' regions, needs more.
 const LeastLockedMemory = 16 << 20
 
@@ -78,7 +78,7 @@ func (h *Hub) shareReceives(cq *CQ) error {
 	}
 	e.fid = fid
 	e.entry.enter(KindEndpoint, nic.Name, &cq.entry)
-	if nic.TCP() { // this is where it reports a receive that was cancelled
+	if nic.TCP() { // TCP reports a cancelled receive on the shared context's own queue
 		if err := check("bind the completion queue", C.fi_ep_bind(fid, &cq.fid.fid, C.FI_RECV)); err != nil {
 			return err
 		}
@@ -165,7 +165,8 @@ func (h *Hub) Close() error {
 }
 
 func (h *Hub) stopListening() error {
-	// A dial that the provider has heard holds memory until it is answered.
+	// A dial that the provider has heard keeps its memory until it is answered, so the waiting ones
+	// are rejected.
 	for range maxUnanswered {
 		event, ok := h.NextEvent()
 		if !ok {

@@ -155,8 +155,8 @@ func (r *Request) Reject() {
 	r.reject()
 }
 
-// reject also frees the provider's record of the request. It sends one byte,
-// since on TCP that is all that tells it from the kernel's refusal.
+// reject turns the request down, and frees the provider's record of it. It sends one byte, since on
+// TCP only that tells a rejection from the kernel's refusal, which means a death.
 func (r *Request) reject() {
 	var mark C.char
 	C.fi_reject(r.hub.listener.fid, r.info.handle, unsafe.Pointer(&mark), 1) // if this fails, the dialler has gone

@@ -45,7 +45,7 @@ type eventQueue struct {
 	fid    *C.struct_fid_eq
 	wait   *C.struct_fid_wait // only where fi_trywait does not work; see CQ.open
 	fd     int
-	latest *C.struct_weft_event // apart from this struct, whose pointers cgo would check
+	latest *C.struct_weft_event // allocated separately, or cgo would check this struct's pointers at each call
 }
 
 func (q *eventQueue) open(f *Fabric) error {
@@ -132,7 +132,8 @@ func (h *Hub) trouble(cause Errno) Event {
 	return Event{Kind: Trouble, Err: h.domain.nic.failed("read connection events", cause)}
 }
 
-// explain tells the far kernel's refusal from a listener's, which have one error number.
+// explain returns why a connection has failed. It tells the far kernel's refusal from a listener's
+// rejection, which have the same error number.
 func (c *Conn) explain(e *C.struct_weft_event) error {
 	cause, tcp := failureErrno(e.err), c.hub.domain.nic.TCP()
 	switch {

@@ -57,8 +57,9 @@ func (q Query) chooseInterfaces(offers []offer, iface variable) ([]offer, error)
 		rule = fmt.Sprintf("%s=%q", iface.name, iface.value)
 		offers = keep(offers, func(o offer) bool { return o.name == iface.value })
 	case slices.ContainsFunc(offers, isNamed):
-		// The others stay, so that a misspelt name can be answered with the right ones.
-		// Each rail meets only its like, so they need not share an IP version.
+		// The interfaces that are not named stay too, so that the error for a misspelt name can
+		// list the right ones. A rail talks only to the same rail of a peer, so the rails need not
+		// share an IP version.
 		return keep(offers, func(o offer) bool { return !o.ip.IsLoopback() || isNamed(o) }), nil
 	case pattern != "":
 		rule = fmt.Sprintf("NCCL_SOCKET_IFNAME=%q", pattern)

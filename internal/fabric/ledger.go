@@ -94,8 +94,8 @@ type entry struct {
 	parents    [2]*entry
 	dependents [kinds]int
 
-	refs      int          // by neighbours, and by dependents that are not yet released
-	lingering func() error // its release, once it is closed but still held
+	refs      int          // references by shm neighbours, and by dependents that are not yet released
+	lingering func() error // its release, once it is closed but still referenced
 }
 
 // enter records a newly opened object, which must close before its parents.
@@ -111,7 +111,7 @@ func (e *entry) enter(kind Kind, nic string, parents ...*entry) {
 	ledger.state.Open[kind]++
 }
 
-// usable is an error once the object is closed, when libfabric would crash on it.
+// usable returns an error once the object is closed, since libfabric would crash on it.
 func (e *entry) usable() error {
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()
@@ -121,9 +121,9 @@ func (e *entry) usable() error {
 	return nil
 }
 
-// leave closes the object, unless it is closed already. With dependents it
-// stays open: not every provider survives such a close. release runs now or,
-// if the object is held, when the last hold ends.
+// leave closes the object, unless it is closed already. With dependents it stays open: not every
+// provider survives such a close. release runs now or, if the object is referenced, when the last
+// reference ends.
 func (e *entry) leave(release func() error) error {
 	if now, err := e.claim(release); !now {
 		return err
@@ -162,7 +162,7 @@ func (e *entry) count(change int) {
 }
 
 func (e *entry) finish(release func() error) error {
-	if err := e.record(release()); err != nil { // unpinning takes long, so the ledger is not held
+	if err := e.record(release()); err != nil { // unpinning takes long, so release runs without the ledger's lock
 		return err
 	}
 	for _, parent := range e.parents {
@@ -192,7 +192,7 @@ func (e *entry) record(refusal error) error {
 	return nil
 }
 
-// hold puts off the release of an open object, and so of its parents, until unref.
+// ref puts off the release of an open object, and so of its parents, until unref.
 func (e *entry) ref() {
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()

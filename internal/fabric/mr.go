@@ -133,7 +133,7 @@ func (r *MR) register(d *Domain, m Memory, key uint64, ep *Endpoint) error {
 	return nil
 }
 
-// admit refuses what a provider might take for something else.
+// admit refuses memory that a provider might misread instead of refusing it.
 func (t *Traits) admit(m Memory) error {
 	switch {
 	case m.Start+m.Size < m.Start:

@@ -11,14 +11,15 @@ import (
 )
 
 const (
-	// OpenTries is how often a NIC gets to show that a failure to open was a passing one.
+	// OpenTries is how often a NIC is tried before a failure to open it counts, since it may only
+	// be busy.
 	OpenTries = 3
 	// RetryPause is the least time between those tries.
 	RetryPause = 50 * time.Millisecond
 )
 
-// NIC describes one network interface under one provider. It holds nothing
-// open, and can be opened until its Discovery is closed.
+// NIC describes one network interface under one provider. It keeps nothing open, and can be opened
+// until its Discovery is closed.
 type NIC struct {
 	Name     string // libfabric's domain name: "eth0", "mlx5_0", "rdmap16s27-rdm"
 	Provider string // "tcp", "net", "shm", "verbs", "efa", "efa-direct", "cxi"...
@@ -82,7 +83,8 @@ func newNIC(p provider, answer *C.struct_fi_info, q Query) (*NIC, error) {
 	if info == nil {
 		return nil, check("fi_dupinfo", -C.FI_ENOMEM)
 	}
-	// An answer points at any matching objects that happen to be open.
+	// fi_getinfo's answer points at any matching fabric and domain that happen to be open, and
+	// those may close before this NIC is opened.
 	info.fabric_attr.fabric, info.domain_attr.domain = nil, nil
 	if !p.pins {
 		info.domain_attr.threading = C.FI_THREAD_DOMAIN // spares the provider its locks

@@ -67,7 +67,8 @@ func (e *Endpoint) limit(option C.int, bound uint64) uint64 {
 	return min(uint64(value), bound)
 }
 
-// withEndpoint lends an endpoint that is never enabled.
+// withEndpoint calls use with an endpoint that is never enabled, and then closes it and all that it
+// needed.
 func (n *NIC) withEndpoint(use func(*Endpoint)) (err error) {
 	release := func(handle io.Closer) { err = errors.Join(err, handle.Close()) }
 	f, err := n.Open()

@@ -53,7 +53,8 @@ static void apply_pin(int fd, const struct in6_addr *local) {
 int weft_connect(int fd, const struct sockaddr *peer, socklen_t size) {
 	struct sockaddr_in6 local = local_address(fd), rescoped;
 	apply_pin(fd, &local.sin6_addr);
-	// A link-local address comes with the number that its owner's host has for the link.
+	// A peer's link-local address carries its own host's number for the link, which means nothing
+	// here. It is replaced by this socket's.
 	if (local.sin6_scope_id && peer->sa_family == AF_INET6 && size == sizeof rescoped) {
 		memcpy(&rescoped, peer, size);
 		rescoped.sin6_scope_id = local.sin6_scope_id;

@@ -20,11 +20,10 @@ import (
 // everything by the first, whatever address a socket has. Binding a socket to
 // its interface, which this file calls pinning, overrides that.
 //
-// A pinned socket also ignores what arrives on other interfaces, and by default
-// Linux answers ARP for an address on all of them. So it may be deaf until a
-// peer has learnt better, and it cannot reach past a gateway that only the first
-// NIC has. A rail can be spared, and a device cannot: NICs are pinned only beside
-// a rail that needs no pin.
+// Pinning has risks. A pinned socket ignores what arrives on other interfaces, and by default Linux
+// answers ARP for an address on all of them, so a peer may send to the wrong one. Nor can the
+// socket reach past a gateway that only the first NIC has. A device survives the loss of a rail but
+// not of them all, so a NIC is pinned only if its device has another rail that needs no pin.
 
 // pin is a NIC's entry in the list that pin.c reads, or nil.
 type pin = *C.struct_weft_pin

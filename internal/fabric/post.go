@@ -63,8 +63,8 @@ func (e *Endpoint) Recv(op int, buf Buffer) error {
 	return posted(C.weft_recv(e.handle(), e.context(op), buf.start(), buf.size(), buf.desc()))
 }
 
-// RecvEach is Recv for several operations, and returns how many it posted. The
-// operation first has the buffer buf, and each later one that behind its predecessor's.
+// RecvEach is Recv for several operations, and returns how many it posted. Their buffers lie end to
+// end, and buf is that of the operation numbered first.
 func (e *Endpoint) RecvEach(ops []int32, first int, buf Buffer) (int, error) {
 	for _, op := range ops {
 		if uint(op) >= e.ops {

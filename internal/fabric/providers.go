@@ -97,9 +97,9 @@ func candidates(setting string) []provider {
 	return allowed
 }
 
-// getinfoFlags returns the flags that make libfabric answer for p under this value
-// of FI_PROVIDER. One that names only ofi_rxm's stack hides the provider beneath, from
-// all but a caller that asks as ofi_rxm does.
+// getinfoFlags returns the flags that make libfabric answer for p under this value of FI_PROVIDER.
+// A value that names only ofi_rxm's stack hides the provider beneath it, unless the caller passes
+// the flag that ofi_rxm itself uses.
 func (p provider) getinfoFlags(filter string) uint64 {
 	const includeHidden = 1 << 60
 	if slices.ContainsFunc(splitList(strings.ToLower(filter)), p.replacesLayer) && !strings.HasPrefix(filter, "^") {

@@ -26,7 +26,7 @@ import (
 
 const (
 	shmSlots     = 256 // the provider's limit on an endpoint's peers
-	shmIdlePeers = 16  // are kept before any is looked into; each holds megabytes
+	shmIdlePeers = 16  // removed peers that are kept before any is checked on; each maps megabytes
 	shmSettle    = time.Second
 
 	// nobody is the address of an shm endpoint that has gone. Posts to it get ErrAgain.
@@ -40,7 +40,7 @@ type shmEndpoint struct {
 	file    *os.File // its own, locked
 	peers   map[string]*shmPeer
 	spent   int            // slots that cannot be used again
-	refused [shmSlots]bool // by Addr: the last post, as each is until the peer answers the dial
+	refused [shmSlots]bool // by Addr: the last post was refused, as all are until the peer answers the dial
 
 	// Under neighbourhood.mu:
 	closed     bool
@@ -226,7 +226,8 @@ func (s *shmEndpoint) retire() {
 	s.letGo(func(*shmEndpoint) bool { return true })
 }
 
-// close surrounds libfabric's own close, which removes the file by the name within it.
+// close wraps libfabric's own close, which removes the file by the name that is written within it.
+// Blanking that name keeps the file for a peer that has yet to answer; see fault 4 above.
 func (s *shmEndpoint) close(closeEndpoint func() error) error {
 	for name, p := range s.peers {
 		if p.addr < shmSlots && s.refused[p.addr] && !isOwnSHM(name) && shmOwnerIsAlive(name) {

@@ -20,7 +20,7 @@ type placement struct {
 	hostAddress
 	order    int  // among the host's addresses
 	leadsOut bool // its interface has the default route of its IP version
-	nearRoot bool // its subnet holds the address in NCCL_COMM_ID
+	nearRoot bool // its subnet contains the address in NCCL_COMM_ID
 }
 
 // place adds to each offer what the kernel knows of it.
@@ -31,7 +31,8 @@ func place(offers []offer, root string) {
 		indexes[link.Name] = link.Index
 	}
 	addresses, roots := hostAddresses(), resolve(root)
-	// These destinations are reserved, so only a default route covers them.
+	// These addresses are reserved for documentation, so asking for their route finds the default
+	// one.
 	outByFour, outBySix := egress(netip.Addr{}, netip.MustParseAddr("203.0.113.1")), egress(netip.Addr{}, netip.MustParseAddr("2001:db8:ffff::1"))
 	for i, o := range offers {
 		link := indexes[linkOf(o.name)]
@@ -39,7 +40,8 @@ func place(offers []offer, root string) {
 			offers[i].placement = placement{
 				hostAddress: addresses[at], order: at,
 				leadsOut: o.ip.Is4() && link == outByFour || o.ip.Is6() && link == outBySix,
-				// A host's own name often resolves to loopback, and to something else on the others.
+				// A host's own name often resolves to loopback there, but to a real address on
+				// other hosts. So loopback never counts as near the root.
 				nearRoot: !o.ip.IsLoopback() && slices.ContainsFunc(roots, addresses[at].prefix.Contains),
 			}
 		}
@@ -129,8 +131,8 @@ func best[T cmp.Ordered](offers []offer, rank func(offer) T) []offer {
 	return keep(offers, func(o offer) bool { return rank(o) == lowest })
 }
 
-// oneVersion keeps one kind of address, since any device may have to reach any
-// other. That is IPv4, unless it leads nowhere and an interface without it leads out.
+// oneVersion keeps one kind of address, since any device may have to reach any other. That is IPv4,
+// unless no IPv4 address has the default route and an interface with only IPv6 does.
 func oneVersion(offers []offer) []offer {
 	four := keep(offers, func(o offer) bool { return o.rank() == 0 })
 	sixAlone := func(o offer) bool {

@@ -11,8 +11,8 @@ import (
 // QueueSet has a bit for each queue of a [Watch].
 type QueueSet uint32
 
-// Watch is the completion queues of one domain. Its looking half is in C memory,
-// so that a C caller enters Go only when a queue has given something.
+// Watch is the completion queues of one domain. The part that reads them, in watch.h, is in C
+// memory, so that a C caller enters Go only when a queue has given something.
 type Watch struct {
 	shared   *C.struct_weft_watch
 	queues   [C.WEFT_WATCH_MAX]*CQ

@@ -4,14 +4,14 @@
 
 #include "calls.h"
 
-// A queue that nothing is expected of is read in one look out of so many, in turn with its like.
+// Queues that nothing is expected of take turns: one of them is read in every so many looks.
 enum { WEFT_WATCH_MAX = 32, WEFT_WATCH_OTHERS_EVERY = 16 };
 
 // Each of the sets has a bit for each queue.
 struct weft_watch {
 	uint32_t watched, expected;
-	uint32_t for_sends;  // are expected too while a send waits in the mailbox
-	uint32_t found;      // have given something that Go has yet to take
+	uint32_t for_sends;  // queues that are expected too while a send waits in the mailbox
+	uint32_t found;      // queues that have given something which Go has yet to take
 	uint32_t looks, last_other;
 	uintptr_t queues[WEFT_WATCH_MAX];
 	ssize_t counts[WEFT_WATCH_MAX];

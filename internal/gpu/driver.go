@@ -3,8 +3,11 @@
 // to try a registration. Through GDRCopy it also lets the CPU add to a word of
 // GPU memory.
 //
-// The driver is loaded at run time, so one binary serves hosts with and without
-// one. It is never unloaded: neither driver survives that.
+// The driver is loaded at run time, so one binary serves hosts with and without one. It is never
+// unloaded: neither driver survives that.
+//
+// Packages supervisor and domain call it to probe and register GPU memory, and the plugin to add
+// signals. Read driver.go first; cuda.go and rocm.go are the two drivers.
 package gpu
 
 import (

@@ -20,8 +20,8 @@ const (
 
 var gdrCopyFiles = []string{"libgdrapi.so.2"}
 
-// A Mapper maps GPU memory for the CPU, through NVIDIA's GDRCopy. It is safe for
-// concurrent use, and holds a descriptor only while it has a mapping.
+// A Mapper maps GPU memory for the CPU, through NVIDIA's GDRCopy. It is safe for concurrent use,
+// and keeps a descriptor open only while it has a mapping.
 type Mapper struct {
 	open, close, pin, unpin, mapPinned, unmap, read, write unsafe.Pointer
 	pinWithFlags                                           unsafe.Pointer // nil before GDRCopy 2.5
@@ -75,7 +75,7 @@ type Mapping struct {
 	ptr, size      uintptr // what was asked for
 	start, length  uintptr // the whole pages around it
 	pinned, mapped C.uintptr_t
-	closed         bool // written with all of adding held
+	closed         bool // written with every lock in adding held
 }
 
 // Map maps a range of GPU memory.
@@ -96,8 +96,9 @@ func (m *Mapper) Map(ptr, size uintptr) (*Mapping, error) {
 	return made, nil
 }
 
-// open prefers PCIe to a coherent link between CPU and GPU. There the read that starts
-// each addition follows the NIC's writes, and so makes them visible before the sum.
+// open maps the memory over PCIe, even where CPU and GPU have a coherent link. On PCIe, the read
+// that starts each addition cannot overtake the NIC's writes, so a put is visible before its
+// signal.
 func (p *Mapping) open() error {
 	m, start, length := p.mapper, C.uintptr_t(p.start), C.size_t(p.length)
 	var pinned, mapped C.uintptr_t

@@ -1,5 +1,6 @@
-// Package stats describes a runtime at one moment. Snapshots are plain values
-// that share nothing with the engine, so they are read without any turn.
+// Package stats describes a runtime at one moment. Snapshots are plain values that share nothing
+// with the engine, so they are read without any turn. Packages endpoint, supervisor and collective
+// fill them in, and internal/monitor serves them. Start at [Runtime].
 //
 // Their JSON form is what `weft inspect --json` prints, and is kept for good.
 package stats

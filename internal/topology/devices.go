@@ -136,7 +136,8 @@ func Fuse(devices []Device, members []int) (Device, error) {
 	}
 	first := devices[members[0]]
 	fused.Name, fused.PCIPath, fused.CPUs = first.Name, first.PCIPath, first.CPUs
-	// NCCL 2.24 to 2.26 ask for a group of one in place of each NIC, and count it twice under a new name.
+	// A group of one keeps its member's name. NCCL 2.24 to 2.26 ask for such a group in place of
+	// each NIC, and would count the NIC twice if it had a new name.
 	if len(members) > 1 {
 		fused.Name = uniqueName(name, devices)
 	}

@@ -22,7 +22,7 @@ func hostIdentity() string {
 	if id := config.Getenv("NCCL_HOSTID"); id != "" {
 		return id
 	}
-	name, _ := os.Hostname() // the boot's ID serves without it, and the reverse
+	name, _ := os.Hostname() // either the name or the boot's ID is enough, so errors are ignored
 	name, _, _ = strings.Cut(name, ".")
 	return name + attribute("/proc/sys/kernel/random", "boot_id")
 }

@@ -1,9 +1,10 @@
 // Package topology decides what NCCL is told about the machine: which NICs make
 // up each device, where they sit, and the defaults that the platform wants.
 //
-// A runtime calls it in this order: Detect, ApplyDefaults, (libfabric finds the
-// NICs), Devices, ReportUnusedRDMA; and under NCCL then CheckGPUDirect, ApplyNCCLDefaults,
-// Publish, Order and LimitProtocols. Every step may be repeated by a later start.
+// Package supervisor calls it in this order: Detect, ApplyDefaults, (libfabric finds the NICs),
+// Devices, ReportUnusedRDMA; and under NCCL then CheckGPUDirect, ApplyNCCLDefaults, Publish, Order
+// and LimitProtocols. Every step may be repeated by a later start. Read host.go first, and then
+// devices.go.
 package topology
 
 import (
@@ -41,7 +42,7 @@ var slingshotIDs = []string{"0x17db:0x0501", "0x1590:0x0371"}
 // missing there counts as absent.
 func Detect(sysfs string) *Host {
 	if resolved, err := filepath.EvalSymlinks(sysfs); err == nil {
-		sysfs = resolved // as the NICs' paths are
+		sysfs = resolved // the NICs' paths are resolved too, and are compared with this
 	}
 	h := &Host{sysfs: sysfs, product: attribute(sysfs, "class/dmi/id/product_name")}
 	if h.product == "" {

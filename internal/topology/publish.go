@@ -15,8 +15,8 @@ import (
 
 const (
 	topologyVariable = "NCCL_TOPO_FILE"
-	// ownFiles begins the path of every file of ours. The dot tells it from a
-	// user's, in a child process that inherits the variable without the file.
+	// ownFiles begins the path of every file that weft publishes. A child process inherits the
+	// variable without the file, and the needless dot lets it tell such a path from a user's.
 	ownFiles = "/proc/self/fd/./"
 	// siteFile is what NCCL reads when the variable is unset.
 	siteFile = "/var/run/nvidia-topologyd/virtualTopology.xml"

@@ -26,9 +26,9 @@ type surroundings struct {
 	lockedMemory uint64 // bytes
 }
 
-// ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be
-// used, and the cure. It is silent if the user has chosen the provider or the NICs.
-// Unlike an EFA NIC, such a one is often there with no use for RDMA, so this is no refusal.
+// ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be used, and the
+// cure. It is silent if the user has chosen the provider or the NICs. Unlike an unused EFA NIC this
+// does not stop the job, since many hosts have such a NIC and use it only for Ethernet.
 func (h *Host) ReportUnusedRDMA(nics []*fabric.NIC, s config.Settings, log *slog.Logger) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for an unknown resource

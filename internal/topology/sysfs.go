@@ -42,7 +42,7 @@ func (p pciPath) isDevice() bool {
 	return matched
 }
 
-// holds reports whether device is somewhere below p.
+// contains reports whether device is somewhere below p.
 func (p pciPath) contains(device pciPath) bool {
 	return strings.HasPrefix(string(device), string(p)+"/")
 }

@@ -24,8 +24,9 @@ const portsPerJob = 4
 func (p *Place) deriveRendezvous(env Env, l launcher) error {
 	var hosts []string
 	if master := strings.Trim(env("MASTER_ADDR"), "[]"); master != "" {
-		// torchrun listens on MASTER_PORT, and other jobs on its neighbours. So it is not
-		// used, but it tells apart jobs of one name: torchrun calls most of them "none".
+		// torchrun listens on MASTER_PORT, and other jobs on its neighbours, so weft does not use
+		// that port. The number still helps to tell jobs of one name apart: torchrun calls most of
+		// them "none".
 		if text := env("MASTER_PORT"); text != "" {
 			port, err := strconv.ParseUint(text, 10, 16)
 			if err != nil || port == 0 {
@@ -45,7 +46,7 @@ func (p *Place) deriveRendezvous(env Env, l launcher) error {
 	return nil
 }
 
-// portsOf gives each job ports of its own, far enough apart that no one service holds them all.
+// portsOf gives each job ports of its own, far enough apart that no one service has them all.
 func portsOf(job string) []string {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(job)) // cannot fail
@@ -95,7 +96,8 @@ func hydraJob(env Env, p Place) string {
 	return "hydra." + strconv.Itoa(int(proxy.Pid))
 }
 
-// pmiHosts serves MPICH's mpirun, HPE's PALS, and srun when it speaks PMI.
+// pmiHosts returns where rank 0 may be under MPICH's mpirun, HPE's PALS, and srun when it speaks
+// PMI.
 func pmiHosts(env Env, p Place) []string {
 	if local, _ := env.first("MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"); local == strconv.Itoa(p.Size) {
 		return []string{loopback}

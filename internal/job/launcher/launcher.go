@@ -1,6 +1,6 @@
-// Package launcher reads a process's place in its job from the variables that
-// cluster launchers set, for the Go library, the command and `weft inspect`.
-// launcher.go finds the rank and the size, and address.go where ranks may meet.
+// Package launcher reads a process's place in its job from the variables that cluster launchers
+// set, for the Go library, the command and `weft inspect`. Read launcher.go first, which finds the
+// rank and the size; address.go works out where ranks may meet.
 package launcher
 
 import (
@@ -70,8 +70,8 @@ var launchers = []launcher{
 	{"JOB_COMPLETION_INDEX", []string{SizeVariable, "JOB_COMPLETIONS"}, nil, kubernetesHosts},
 }
 
-// signs are set only in the ranks of a job. Where one appears without a launcher
-// that weft knows, running as a job of one would have every rank train alone.
+// signs are variables that are set only in the ranks of a job. Where one appears without a launcher
+// that weft knows, that is an error: running as a job of one would have every rank train alone.
 var signs = []string{
 	"LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "TORCHELASTIC_RUN_ID", "HOROVOD_RANK",
 	"OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK", "PMI_SIZE", "PMI_ID", "PMI_FD",

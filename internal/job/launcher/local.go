@@ -7,9 +7,9 @@ import (
 	"strconv"
 )
 
-// FreeAddress finds a rendezvous for ranks on this host. It does not ask the
-// kernel for a port, which might hand the same one to a rank's other sockets
-// before rank 0 has claimed it.
+// FreeAddress finds a rendezvous for ranks on this host. It does not ask the kernel for a port,
+// because the kernel might hand the same one to a rank's other sockets before rank 0 has claimed
+// it.
 func FreeAddress() (address string, err error) {
 	for range 100 {
 		address = net.JoinHostPort(loopback, strconv.Itoa(firstPort+rand.IntN(ports)))

@@ -23,7 +23,7 @@ import (
 type Desk struct {
 	place launcher.Place
 	self  Member
-	// listed holds the addresses that were given, or else the likeliest host's.
+	// listed is the addresses that were given, or else the likeliest host's.
 	listed []string
 
 	open    context.Context
@@ -33,7 +33,7 @@ type Desk struct {
 	staying atomic.Pointer[stay] // the latest call of Meet
 
 	mu     sync.Mutex
-	keeper bool     // a goroutine holds the door, or stands by to
+	keeper bool     // a goroutine serves the door, or waits to take it over
 	metAt  []string // the door that let this rank in, if it is on this host
 }
 
@@ -88,8 +88,8 @@ func (d *Desk) Close() {
 	d.keeping.Wait()
 }
 
-// Keep says that the job is running. If this host has one
-// of the rendezvous's addresses, the desk holds the door there or stands by to, until Close.
+// Keep says that the job is running. If this host has one of the rendezvous's addresses, the desk
+// serves the door there until Close, or waits to take it over from the process that does.
 func (d *Desk) Keep() {
 	d.running.Store(true)
 	d.startKeeper(func() {
@@ -100,7 +100,7 @@ func (d *Desk) Keep() {
 			addresses = d.localAddresses(d.open)
 		}
 		if addresses != nil {
-			d.hold(addresses, nil)
+			d.keepDoor(addresses, nil)
 		}
 	})
 }
@@ -120,9 +120,8 @@ func (d *Desk) startKeeper(keep func()) {
 	})
 }
 
-// addressesOfRankZero returns where rank 0 holds its meeting. It takes the ports
-// even of addresses that do not seem to be its host's: a name may resolve late,
-// and an address may be forwarded.
+// addressesOfRankZero returns where rank 0 opens its door. It takes the ports even of addresses
+// that do not seem to be its host's: a name may resolve late, and an address may be forwarded.
 func (d *Desk) addressesOfRankZero(ctx context.Context) []string {
 	if len(d.listed) > 1 && !d.derived() {
 		if local := d.localAddresses(ctx); local != nil {
@@ -147,12 +146,12 @@ func (d *Desk) localAddresses(ctx context.Context) (local []string) {
 // A report says where this host's door can be called, or why there is none.
 type report func(address string, err error)
 
-// hold sees to it that there is a door at one of the addresses, until the desk closes.
-func (d *Desk) hold(addresses []string, tell report) {
+// keepDoor sees to it that there is a door at one of the addresses, until the desk closes.
+func (d *Desk) keepDoor(addresses []string, tell report) {
 	// A door that closes between the attempts to open it and to call it is not a failure.
 	const tries = 3
 	for failures := 0; d.open.Err() == nil; {
-		err := d.holdOnce(addresses, tell)
+		err := d.keepDoorOnce(addresses, tell)
 		if failures++; err == nil {
 			failures = 0
 		} else if tell != nil && (failures >= tries || errors.Is(err, errSilent)) {
@@ -165,8 +164,9 @@ func (d *Desk) hold(addresses []string, tell report) {
 	}
 }
 
-// holdOnce returns nil once the door that it opened, or found open, has closed.
-func (d *Desk) holdOnce(addresses []string, tell report) (failure error) {
+// keepDoorOnce opens a door, or finds that another process has. It returns nil once that door has
+// closed.
+func (d *Desk) keepDoorOnce(addresses []string, tell report) (failure error) {
 	for i, address := range addresses {
 		bound, inward := address, address
 		if _, port, _ := net.SplitHostPort(address); d.onEveryInterface() {
@@ -192,7 +192,8 @@ func (d *Desk) holdOnce(addresses []string, tell report) (failure error) {
 		if tell != nil {
 			tell(inward, nil)
 		}
-		// A caller that is neither guest nor watcher is told nothing until the door closes.
+		// Another process has the door. It tells a caller that is neither guest nor watcher
+		// nothing, so this read ends when the door closes, and it is time to take over.
 		unbind := record.Bind(d.open, l)
 		if record.Write(l, arrival{}) == nil {
 			_, _ = l.Read(make([]byte, 1))
@@ -204,8 +205,8 @@ func (d *Desk) holdOnce(addresses []string, tell report) (failure error) {
 	return failure
 }
 
-// onEveryInterface tells whether a meeting may involve addresses that its place
-// does not show. A name may resolve late, or differently on each host.
+// onEveryInterface tells whether to listen on every interface. That is so unless the whole job is
+// on loopback, because a name may resolve late, or differently on each host.
 func (d *Desk) onEveryInterface() bool {
 	outward := func(host string) bool {
 		return !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()

@@ -12,7 +12,8 @@ import (
 	"github.com/weft/weft/internal/base/record"
 )
 
-// A door holds meetings, and keeps newcomers waiting for a running job.
+// A door is the listener at a rendezvous. It runs meetings, and keeps newcomers waiting for a
+// running job.
 type door struct {
 	welcome
 	keeper  *Desk
@@ -31,7 +32,7 @@ type caller struct {
 
 func (c *caller) tell(n notice) {
 	_ = c.conn.SetWriteDeadline(time.Now().Add(patience))
-	_ = record.Write(c.conn, n) // one that is gone is found out later, and named
+	_ = record.Write(c.conn, n) // a caller that has gone is noticed when its read fails
 }
 
 // serveDoor answers at a listener until the desk closes, and then closes it.
@@ -97,7 +98,7 @@ func (d *door) answer(open context.Context, conn net.Conn) {
 	case a.Member.Rank >= 0 && a.Member.Rank < a.Size && a.Size <= MaxRanks:
 		d.serveGuest(c)
 	default:
-		_, _ = conn.Read(make([]byte, 1)) // it stands by to take over
+		_, _ = conn.Read(make([]byte, 1)) // the caller only waits for this door to close; see keepDoorOnce
 	}
 }
 
@@ -124,7 +125,8 @@ func (d *door) serveGuest(g *caller) {
 	d.update(func() { d.arrive(g) })
 	_, _ = g.conn.Read(make([]byte, 1))
 	d.update(func() {
-		// The place of one that died waiting is free for it to be restarted.
+		// The guest has been dismissed, or has gone. Its rank is free again, so that one which died
+		// waiting can be restarted.
 		if m := d.meetings[g.occasion()]; m != nil && m.convener() == g {
 			d.abandon(m)
 		}
@@ -173,8 +175,9 @@ func (d *door) arrive(g *caller) {
 	}
 }
 
-// conclude lets the ranks of a full meeting go. While the job has members, it takes
-// one of them to call it: others are newcomers, even if they have every rank.
+// conclude sends the ranks of a full meeting their table. While the job is running, at least one of
+// them must have been a member before. Otherwise they are newcomers and go on waiting, even if they
+// have every rank between them.
 func (d *door) conclude(m *meeting) {
 	if len(m.guests) < m.size || m.convener() == nil {
 		return
@@ -188,8 +191,8 @@ func (d *door) conclude(m *meeting) {
 	}
 }
 
-// check tells whether a guest fits the first meeting that is being held, if one is.
-// A stranger is turned away. A fault within the job ends the meeting.
+// check tells whether a guest fits the job's first meeting, if one has been convened. A stranger is
+// turned away. A fault within the job ends the meeting.
 func (d *door) check(g *caller) bool {
 	for _, m := range d.meetings {
 		host := m.convener()

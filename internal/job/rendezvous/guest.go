@@ -57,7 +57,7 @@ func (d *Desk) Meet(ctx context.Context) (Table, net.Listener, error) {
 	if d.place.Rank == 0 {
 		addresses := d.addressesOfRankZero(ctx)
 		d.startKeeper(func() {
-			d.hold(addresses, func(address string, err error) {
+			d.keepDoor(addresses, func(address string, err error) {
 				if err != nil {
 					s.end(Table{}, nil, err)
 				} else {
@@ -124,8 +124,9 @@ func (d *Desk) Awaited() string {
 	return fmt.Sprintf("%s, or cannot be reached (%v)", missing, s.lastFailure())
 }
 
-// waitAt has a listener for each door, and closes it unless that door lets the
-// guest in. So if a table is lost on its way, the ranks that have it are refused at once.
+// waitAt waits at one door. It opens a listener for that door alone, and closes it unless the door
+// lets the guest in. So if this guest's table is lost on its way, the ranks that got theirs find
+// its port closed at once, and do not wait for it.
 func (s *stay) waitAt(ctx context.Context, l *line) {
 	// The address that reaches the door is the likeliest to reach the others.
 	local, _, _ := net.SplitHostPort(l.LocalAddr().String())

@@ -55,7 +55,8 @@ func (m *meeting) remove(g *caller) {
 	}
 }
 
-// table needs a guest of every rank, and returns those that it has taken.
+// table makes the table of a meeting that has a guest of every rank, and returns the guests that it
+// has taken.
 func (m *meeting) table() (Table, []*caller) {
 	table, met := Table{Secret: rand.Text()}, []*caller{m.convener()}
 	for rank := 1; rank < m.size; rank++ {
@@ -67,8 +68,8 @@ func (m *meeting) table() (Table, []*caller) {
 	return table, met
 }
 
-// absentMembers is who is missing when no rank is: rank 0 holds its meeting at
-// another door, or all are newcomers.
+// absentMembers is what a guest is told that it waits for when no rank is missing. Either rank 0
+// has convened its meeting at another door, or all the guests are newcomers.
 const absentMembers = "its members"
 
 // missing names the first few ranks that have yet to come.

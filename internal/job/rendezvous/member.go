@@ -21,7 +21,7 @@ import (
 // Member is a rank as the others know it.
 type Member struct {
 	ID      record.Text // tells it from any other, whatever their ranks
-	Rank    int         // that it came with
+	Rank    int         // the rank that it gave at the door
 	Host    record.Text
 	PID     int
 	Machine record.Text // the same for processes that share a loopback
@@ -67,7 +67,7 @@ func ownIPs() (ips []netip.Addr) {
 }
 
 const (
-	// headStart is how long a member's usual address has to itself.
+	// headStart is how long a member's usual address is dialled alone, before its others are too.
 	headStart = 250 * time.Millisecond
 	// mostOthers keeps an arrival small on a host with very many addresses.
 	mostOthers = 64
@@ -102,7 +102,8 @@ func (m *Member) dial(ctx context.Context, timeout time.Duration) (net.Conn, err
 	}()
 	host, port := m.hostAndPort()
 	tryOthers := sync.OnceFunc(func() {
-		// Container bridges have the same address on every host.
+		// Container bridges have the same address on every host, so an address that this host has
+		// too is not dialled.
 		own := ownIPs()
 		for _, ip := range m.Others {
 			if !slices.Contains(own, ip) && ip.String() != host {

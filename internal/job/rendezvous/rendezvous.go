@@ -7,9 +7,9 @@
 // who waits there. A door knows nothing but its connections, so it does not
 // matter which process has it, and any on the right host can open it again.
 //
-// Read rendezvous.go first, for the records. desk.go is what a process holds,
-// guest.go and watch.go are the two sides that call, search.go is how they find
-// doors, and door.go is the side that answers. call.go is how ranks reach each other afterwards.
+// Read rendezvous.go first, for the records. desk.go is one process's part, guest.go and watch.go
+// are the two sides that call, search.go is how they find doors, and door.go is the side that
+// answers. call.go is how ranks reach each other afterwards.
 package rendezvous
 
 import "github.com/weft/weft/internal/base/record"
@@ -29,8 +29,8 @@ type Table struct {
 	Newcomers int    `json:",omitempty"` // how many of its last members are new
 }
 
-// welcome is the first record, from the door. A caller says nothing before it,
-// so that it never writes to some other service that holds the port.
+// welcome is the first record, from the door. A caller says nothing before it, so that it never
+// writes to some other service that has the port.
 type welcome struct {
 	Job     record.Text
 	Door    record.Text // random, since one door may have many addresses
@@ -44,7 +44,7 @@ type arrival struct {
 	Size   int
 
 	Watcher bool `json:",omitempty"` // it is no guest, but speaks for a running group
-	// Convenes marks rank 0 at the one door where its meeting is to be held.
+	// Convenes marks rank 0 at the one door where its meeting is to take place.
 	Convenes bool `json:",omitempty"`
 	// Late says that the guest has heard, at some door, that the job is running.
 	Late bool `json:",omitempty"`
@@ -64,6 +64,6 @@ type notice struct {
 type progress struct {
 	Missing  record.Text `json:",omitempty"`
 	Stranger record.Text `json:",omitempty"` // a hint that names another job, or its latest rank
-	Convened bool        `json:",omitempty"` // rank 0 holds the meeting here
+	Convened bool        `json:",omitempty"` // rank 0 has convened the meeting at this door
 	Running  bool        `json:",omitempty"`
 }

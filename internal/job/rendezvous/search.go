@@ -42,7 +42,8 @@ type line struct {
 func (d *Desk) call(ctx context.Context, address string, wait time.Duration) (*line, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	// A door whose host has vanished says no goodbye.
+	// A door whose host has vanished never closes the connection, so keep-alives must find that
+	// out.
 	probes := net.KeepAliveConfig{Enable: true, Idle: patience, Interval: time.Second, Count: 10}
 	conn, err := (&net.Dialer{KeepAliveConfig: probes}).DialContext(ctx, "tcp", address)
 	if err != nil {
@@ -76,9 +77,9 @@ func (l *line) localize(members []Member) {
 	}
 }
 
-// A search keeps a line to every door of the job that it can find. It calls each
-// address on its own, so that a silent one holds up no other, and outlasts names
-// that do not resolve yet and doors that close.
+// A search keeps a line to every door of the job that it can find. It calls each address on its
+// own, so that a silent one delays no other, and outlasts names that do not resolve yet and doors
+// that close.
 type search struct {
 	desk *Desk
 	// attend uses a line until it fails, which it does when the search ends.
@@ -90,7 +91,7 @@ type search struct {
 	addresses []string
 	busy      map[string]bool               // names being resolved, and addresses being called
 	attended  map[record.Text]chan struct{} // by door; closed when its line ends
-	enough    map[*line]bool                // while there is one, nothing is called
+	enough    map[*line]bool                // lines that make other doors needless; while there is one, nothing is called
 	failure   error                         // the latest at the likeliest address
 }
 

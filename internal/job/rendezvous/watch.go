@@ -9,7 +9,8 @@ import (
 	"github.com/weft/weft/internal/base/record"
 )
 
-// A Watch knows who waits at the job's doors. They tell it, so asking costs nothing.
+// A Watch knows who waits at the job's doors. The doors report each change, so asking the watch
+// sends nothing.
 type Watch struct {
 	stop  context.CancelFunc
 	ended chan struct{}
@@ -23,7 +24,7 @@ func (d *Desk) Watch() *Watch {
 	w := &Watch{ended: make(chan struct{}), waiting: map[*line][]Member{}}
 	var s *search
 	s = d.newSearch(func(l *line) {
-		s.settleFor(l, true) // guests wait at every door
+		s.settleFor(l, true) // guests wait at every door, so one door is enough to see them all
 		w.follow(l, arrival{Job: record.Text(d.place.Job), Member: d.self, Watcher: true})
 	})
 	ctx, stop := context.WithCancel(context.Background())

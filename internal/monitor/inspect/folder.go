@@ -1,5 +1,5 @@
-// Package inspect lets `weft inspect` see into running processes. The supervisor
-// calls server.go, and the command client.go.
+// Package inspect lets `weft inspect` see into running processes. The supervisor calls server.go,
+// which is the file to read first, and the command calls client.go.
 //
 // Each runtime serves a Unix socket in a folder that only its user can enter.
 // While it lives it locks one byte of that folder, at an offset that its

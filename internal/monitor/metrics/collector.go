@@ -148,7 +148,8 @@ func (c *collector) collectRuntime(out chan<- prometheus.Metric, number string, 
 	}
 }
 
-// sample never panics, as the Must functions would inside the host.
+// sample makes one metric. It avoids Prometheus's Must functions, which would panic inside the host
+// process.
 func sample(desc *prometheus.Desc, kind prometheus.ValueType, value uint64, labels ...string) prometheus.Metric {
 	for i := range labels {
 		labels[i] = plain.Text(labels[i])

@@ -1,5 +1,6 @@
-// Package metrics serves the runtimes of a process to Prometheus. Every figure
-// is read from a snapshot when it is scraped, so none costs anything before.
+// Package metrics serves the runtimes of a process to Prometheus. Every figure is read from a
+// snapshot when it is scraped, so none costs anything before. Package supervisor calls [Serve].
+// Read collector.go for the metrics themselves.
 package metrics
 
 import (

@@ -52,10 +52,10 @@ const unheardAfter = 3
 // A waiter is a process in the graph of who waits for whom.
 type waiter struct {
 	Suspect
-	cause     string // if it turns out to hold others up alone
+	cause     string // what to report if it turns out to be the only cause of others' waits
 	awaits    []*waiter
 	awaitedBy []*waiter
-	longest   float64 // wait for it
+	longest   float64 // the longest that another has waited for it
 	deaf      bool    // it waits for a peer that it does not hear
 
 	order, low int // of Tarjan's search

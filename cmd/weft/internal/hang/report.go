@@ -1,6 +1,6 @@
-// Package hang works out, for `weft inspect`, which processes of a job the others
-// are waiting for. report.go reads what they reported, holdup.go follows their
-// requests, and collective.go compares the calls that they are in.
+// Package hang works out, for `weft inspect`, which processes of a job the others are waiting for.
+// Read holdup.go first, which follows their requests. report.go parses what they reported, and
+// collective.go compares the calls that they are in.
 package hang
 
 import (

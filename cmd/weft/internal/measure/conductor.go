@@ -92,7 +92,8 @@ func (c *conductor) enlist(ctx context.Context, self member, i, rank int) (Host,
 	return Host{rank, string(self.table.Members[rank].Host), rails}, err
 }
 
-// deviceFor goes by position, unless a host has lost a NIC and positions have shifted.
+// deviceFor returns a host's device for a rail. It goes by position, unless the host has lost a NIC
+// and positions have shifted.
 func (c *conductor) deviceFor(host Host, rail int) int {
 	if len(host.Rails) == len(c.rails) {
 		return rail

@@ -26,8 +26,8 @@ func (l *Link) keepBest(again Link) {
 	}
 }
 
-// Typical returns the bandwidth and latency that a quarter of the live links
-// better. A median would be a bad link's as soon as one host of three or four is bad.
+// Typical returns the bandwidth and the latency that only a quarter of the live links beat. The
+// median would not do: it is a bad link's as soon as one host of three or four is bad.
 func (m *Matrix) Typical() (bandwidth, latency float64) {
 	var bandwidths, latencies []float64
 	for _, l := range m.Links {

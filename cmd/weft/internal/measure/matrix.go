@@ -17,7 +17,7 @@ import (
 // Rank 0 conducts the matrix over TCP, as the fabric is what is in doubt. In each
 // round it pairs the hosts off, and each pair measures one rail.
 
-// MatrixOptions say how each link is measured. Rank 0's count.
+// MatrixOptions say how each link is measured. Only rank 0's options count.
 type MatrixOptions struct {
 	Size      int           // of a stream's messages
 	Duration  time.Duration // of each measurement
