@@ -60,7 +60,7 @@ func (s *session) postRead(r read) (posted bool, err error) {
 	h, l, m := s.hub, &s.lanes[r.rail], r.message
 	ops := &h.rails[r.rail].ops
 	switch {
-	case len(s.lanes) > 1 && (!l.used || l.port.state == lost):
+	case len(s.lanes) > 1 && (!l.used && !h.rails[r.rail].fetched || l.port.state == lost):
 		return false, nil // a failed NIC cannot read, and need not: closing its port ended its writes
 	case m.pieces >= flushTries || l.port.state == lost:
 		return false, fmt.Errorf("reads on %s keep failing", h.rails[r.rail].name)
@@ -81,6 +81,10 @@ func (s *session) readEnded(rail int, p *piece, err error) {
 	if err == nil {
 		s.endRead(p.message, nil)
 		return
+	}
+	// The NIC may have failed. The lane takes the duty to read over, and loses it when its port closes.
+	if local := &s.hub.rails[rail]; local.fetched && !errors.Is(err, transport.ErrReplaced) {
+		local.fetched, s.lanes[rail].used = false, true
 	}
 	p.message.pieces++
 	s.hub.reads.Push(read{p.message, rail})

@@ -98,6 +98,9 @@ type localRail struct {
 	waiting  queue.Deque[*session] // sessions that wait for room in ops
 	activity uint32                // the rail's [wire.Node.Activity], which last changed at activeAt
 	activeAt time.Duration
+	// fetched says that a get has landed on the rail. NCCL flushes its gets from all ranks on the
+	// connection to its own rank, so every flush must then read here.
+	fetched bool
 }
 
 // Open returns a hub with no peers.

@@ -37,7 +37,9 @@ func (h *Hub) locate(data uint32, to transport.Target, length int) (room []byte)
 // this one left last, and otherwise 0.
 func (s *session) arrived(rail int, m *message, count, length uint32) {
 	h, c := s.hub, m.conn
-	s.lanes[rail].used = true
+	if s.lanes[rail].used = true; m.role == getRole {
+		h.rails[rail].fetched = true
+	}
 	s.peer.Acknowledge(m.position)
 	h.node.Activity[rail]++
 	h.Counters.Pieces[rail].BytesReceived += uint64(length)

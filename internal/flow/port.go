@@ -153,6 +153,9 @@ func (h *Hub) portClosed(p *port) {
 	if p.generation++; p.state == closing {
 		p.state = reopening
 	}
+	if p.owner == nil {
+		h.rails[p.rail].fetched = false
+	}
 	for _, s := range h.users(p) {
 		s.lanes[p.rail].used = false
 		s.peer.Wake()

@@ -139,9 +139,9 @@ static void get_from_all(job_t *job) {
                   size_of(seed_of(peer, rank, 0, part)), &requests[peer][part]));
   for (int peer = 0; peer < ranks; peer++) {
     for (int part = 0; part < PARTS; part++) OK(rma_await(mesh, requests[peer][part]));
-    // NCCL names its signals, or nothing. Only GPU memory needs a flush.
+    // NCCL names its own rank, and its signals or nothing. Only GPU memory needs a flush.
     void *flush;
-    OK(rma_iflush(mesh, 1, peer, peer % 2 ? job->signals.handle : NULL, &flush));
+    OK(rma_iflush(mesh, 1, rank, peer % 2 ? job->signals.handle : NULL, &flush));
     EXPECT(flush != NULL, option("gpu", 0));
     if (flush) OK(rma_await(mesh, flush));
     for (int part = 0; part < PARTS; part++) {
