@@ -35,28 +35,36 @@ func (h *Hub) AddRegion(r *Region) (uint32, error) {
 	return r.id, nil
 }
 
-// Fence takes a region out of use, closes its windows, and aborts the connections that have
-// requests pending on it. It returns nil if nothing touches the memory any more, and otherwise
-// a channel that is closed when that is so.
+var errDeregistered = &wire.Error{Kind: wire.Closed, Cause: "memory was deregistered with requests pending"}
+
+// Fence takes a region out of use. It closes the region's windows and stops its puts and gets,
+// which harms no connection. Messages are matched by their order, so a connection that has one
+// pending in the region is aborted. Fence returns nil if nothing touches the memory any more,
+// and otherwise a channel that is closed when that is so.
 func (h *Hub) Fence(r *Region) <-chan struct{} {
-	const cause = "memory was deregistered with requests pending"
 	h.regions.remove(r.id)
 	windows := r.windows
 	r.windows = nil
 	for _, w := range windows {
 		w.Close()
 	}
-	if r.uses > 0 && !r.shared {
-		r.user.Abort(wire.Closed, cause)
-	}
-	for i := 0; r.uses > 0 && r.shared && i < len(h.messages); i++ {
-		if m := h.messages[i]; m.region == r && m.request != nil {
-			m.conn.Abort(wire.Closed, cause)
+	if r.uses > 0 && !r.shared && r.user.transfers == 0 {
+		r.user.Abort(wire.Closed, errDeregistered.Cause) // the common case needs no search
+	} else {
+		for i := 0; r.uses > 0 && i < len(h.messages); i++ {
+			switch m := h.messages[i]; {
+			case m.region != r || m.request == nil:
+			case m.role == messageRole:
+				m.conn.Abort(wire.Closed, errDeregistered.Cause)
+			default:
+				m.conn.stop(m, errDeregistered)
+			}
 		}
 	}
-	if r.uses+r.openWindows > 0 {
-		r.unused = make(chan struct{})
+	if r.uses+r.openWindows == 0 {
+		return nil
 	}
+	r.unused = make(chan struct{})
 	return r.unused
 }
 

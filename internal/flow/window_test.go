@@ -215,3 +215,28 @@ func TestGetThatIsAnsweredWithTooLittleFails(t *testing.T) {
 	o.b.hub.SendDue()
 	wantFailure(t, o.wait(get), wire.Violation)
 }
+
+func TestDeregisteringTheBufferOfATransferKeepsItsConnection(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		o := openWindow(t, tr, WindowOptions{Writable: true})
+		whole := Transfer{Window: o.ID(), Span: Span{Length: 1 << 20}}
+		for _, r := range []*request{o.put(whole), o.a.transfer(o.back.in, Get, o.a.room(0, 1<<20), whole)} {
+			o.a.hub.Fence(&r.buffers[0].region)
+			defer func() { wantFailure(t, r.err, wire.Closed) }()
+		}
+		o.w.run(2 * time.Second)
+		small := Transfer{Window: o.ID(), Span: Span{Length: 1}}
+		if put, get := o.wait(o.put(small)), o.wait(o.a.transfer(o.back.in, Get, o.a.room(0, 1), small)); put != nil || get != nil {
+			t.Errorf("afterwards a put gave %v, and a get %v", put, get)
+		}
+	})
+}
+
+func TestFlushOnAnotherConnectionCoversAGet(t *testing.T) {
+	o := openWindow(t, rdma, WindowOptions{}, 100, 100, 100)
+	other := o.w.open(o.a, o.a)
+	o.wait(o.a.transfer(o.back.in, Get, o.a.room(0, 1<<20), Transfer{Window: o.ID(), Span: Span{Length: 1 << 20}}))
+	if err := o.wait(o.a.post(other.in, Flush, &buffer{bytes: make([]byte, 8), device: true})); err != nil || o.a.readBacks.Len() != 3 {
+		t.Errorf("read on rails %b: %v", o.a.readBacks, err)
+	}
+}
