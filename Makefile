@@ -6,7 +6,7 @@
 # make dist         a relocatable archive for glibc 2.28, in $(DIST); ARCH=arm64 cross-builds
 # make test         every test that needs no virtual machine
 # make test-nccl    every scenario under every pinned release of NCCL, on a stand-in GPU
-# make test-efa     the whole matrix on libfabric's EFA provider, of which make test runs a slice; takes RUN=pattern
+# make test-efa     the whole matrices of the EFA provider and the one-sided tables, of which make test runs a slice; takes RUN=pattern
 # make test-verbs   transfers and lifecycles on real queue pairs, over Soft-RoCE in a VM
 # make test-gpu     NCCL over the plugin on a real GPU, where there is one
 #                   test-verbs-suite, -aborts, -failover and -nccl are the longer runs there
@@ -116,7 +116,7 @@ test-nccl: test-packages
 # One package at a time: the second measures stalls, and the first would starve it.
 test-efa: test-packages
 	$(if $(NO_STAND_INS),$(error the EFA stand-in needs $(NO_STAND_INS)))
-	scripts/with-libfabrics $(GO) test -p 1 -count=1 -timeout 60m -run '^TestEFA/$(RUN)' ./tests ./tests/chaos -whole
+	scripts/with-libfabrics $(GO) test -p 1 -count=1 -timeout 60m -run '^Test(EFA|OneSided)/$(RUN)' ./tests ./tests/chaos -whole
 
 test-verbs: test-packages
 	@scripts/need-packages verbs

@@ -29,7 +29,9 @@ type mesh struct {
 	engine  runtime.Pinner   // pins the engine and its mailbox, to which the shim has pointers
 	out, in []*endpoint.Conn // by rank
 
-	lostSignal atomic.Pointer[error] // why the first signal that could not be added was lost
+	lostSignal atomic.Pointer[error]     // why the first signal that will never be added was lost
+	firstLeft  atomic.Pointer[time.Time] // when check first saw that a rank had closed its end
+	namedLeft  atomic.Bool               // check has warned of that
 
 	together sync.Mutex // held through a call that all ranks make
 	notes    *notes
@@ -49,6 +51,7 @@ func (p *plugin) connectMesh(listenerID uint64, handles []*handle, rank int) (*C
 	m := &mesh{owner: l.owner, mapper: p.mapper(), windows: make(map[*C.weft_window]*window)}
 	if err := m.connect(l.Listener, handles, rank); err != nil {
 		m.close()
+		p.closeListener(listenerID) // NCCL would leave it open, and the other ranks' dials unanswered
 		return nil, err
 	}
 	m.share()
@@ -207,17 +210,34 @@ func (m *mesh) explain(rank int, kind wire.Kind) error {
 	return connectionFailure(failure)
 }
 
-// check returns a failure that may keep a signal from ever coming: a lost signal, or a lost peer. A
-// peer that has closed its end is not one, because ranks leave a job one by one.
+// check returns a failure that may keep a signal from ever coming: a lost signal, a lost peer, or
+// a peer that gave up with puts pending.
 func (m *mesh) check() error {
+	for rank, conn := range m.in {
+		switch failure, failed := errors.AsType[*wire.Error](conn.Err()); {
+		case !failed:
+		case !isClose(failure.Kind):
+			return logged{failure}
+		case failure.Abandoned:
+			m.noteSignal(failure)
+		case failure.Kind == wire.PeerClosed:
+			m.noteDeparture(rank, failure)
+		}
+	}
 	if err := m.lostSignal.Load(); err != nil {
 		return logged{*err}
 	}
-	for _, conn := range m.in {
-		err := conn.Err()
-		if failure, ok := errors.AsType[*wire.Error](err); ok && !isClose(failure.Kind) {
-			return logged{err}
-		}
-	}
 	return nil
+}
+
+// noteDeparture names a rank that has left with nothing pending, if this one stays on for long. It
+// is no error, since ranks leave a job one by one and only the GPU knows whether it still waits.
+func (m *mesh) noteDeparture(rank int, how error) {
+	const patience = 10 * time.Second
+	if m.firstLeft.Load() == nil {
+		m.firstLeft.Store(new(time.Now()))
+	}
+	if time.Since(*m.firstLeft.Load()) > patience && !m.namedLeft.Swap(true) {
+		log.Warn(fmt.Sprintf("rank %d has left, so a wait for its signal would never end: %v", rank, how))
+	}
 }

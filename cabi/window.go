@@ -92,12 +92,12 @@ func (m *mesh) mapForSignals(memory endpoint.Memory) (*gpu.Mapping, error) {
 	return m.mapper.Map(memory.Addr, memory.Size)
 }
 
-// noteSignal records that a signal could not be added, for check to report. It runs in the turn.
+// noteSignal records why a signal may never be added, for check to report. It may run in the turn.
 func (m *mesh) noteSignal(err error) {
 	if err == nil {
 		return
 	}
-	if lost := fmt.Errorf("a signal was lost: %w", err); m.lostSignal.CompareAndSwap(nil, &lost) {
+	if lost := fmt.Errorf("a signal may be lost: %w", err); m.lostSignal.CompareAndSwap(nil, &lost) {
 		log.Warn(lost.Error())
 	}
 }

@@ -94,6 +94,10 @@ func TestOneSidedNamesALostRank(t *testing.T) {
 	}
 }
 
+func TestOneSidedNamesARankThatLeaves(t *testing.T) {
+	run(t, harness.RDMA, "one_sided_rank_leaves", "one_sided_rank_leaves pending=1")
+}
+
 func TestOneSidedInitSaysWhyItRefuses(t *testing.T) {
 	working := gpuWithGDRCopy("efa")
 	for cause, setup := range map[string]harness.Setup{

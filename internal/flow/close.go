@@ -36,17 +36,18 @@ func (c *Conn) abort(err *wire.Error) {
 	if c.err != nil {
 		return
 	}
-	cause := err.Cause
-	if err.Kind == wire.Closed || err.Kind == wire.Stopped {
-		cause = "closed the connection"
-		if c.pending > 0 {
-			cause = "aborted the connection"
-		}
+	switch {
+	case err.Kind != wire.Closed && err.Kind != wire.Stopped:
+		c.sendClose(err.Kind, err.Cause)
+	case c.pending > 0:
+		c.sendClose(wire.PeerClosed, "aborted the connection")
+	default:
+		c.sendClose(wire.Closed, "closed the connection")
 	}
-	c.sendClose(err.Kind, cause)
 	c.fail(err)
 }
 
+// sendClose tells the peer why the connection ends. Only an orderly close is of the kind Closed.
 func (c *Conn) sendClose(failure wire.Kind, cause string) {
 	s, kind := c.session, uint8(receiverCloseFrame)
 	if c.outbound {
@@ -68,7 +69,9 @@ func (s *session) readClose(r *wire.Reader) *wire.Error {
 	case wire.Refused, wire.Truncated, wire.Incompatible, wire.PeerLost:
 		return s.peer.Failure(kind, cause)
 	default:
-		return s.peer.Failure(wire.PeerClosed, cause)
+		err := s.peer.Failure(wire.PeerClosed, cause)
+		err.Abandoned = kind != wire.Closed
+		return err
 	}
 }
 

@@ -38,6 +38,8 @@ type Error struct {
 	Peer  string // printable: host, process and address
 	Cause string
 	Err   error // the underlying error, if any
+	// Abandoned says that the peer failed the connection, or closed it with requests pending.
+	Abandoned bool
 
 	reported bool // it has been logged
 }

@@ -32,10 +32,12 @@ func eachOneSidedRelease(t *testing.T, oldest string, test func(t *testing.T, re
 }
 
 // Before 2.30.7, NCCL takes a plugin's table for its kernels alone, and ncclPutSignal needs InfiniBand.
+func putsSignals(release string) bool { return release >= "2.30.7" }
+
 func TestOneSided(t *testing.T) {
 	eachOneSidedRelease(t, "2.28", func(t *testing.T, release string, setup harness.Setup) {
 		setup = setup.With(harness.GDRCopy(), verbose)
-		if release < "2.30" {
+		if !putsSignals(release) {
 			setup = setup.With(harness.Options("puts=0"))
 		}
 		ranks := 2
@@ -46,7 +48,7 @@ func TestOneSided(t *testing.T) {
 		if !strings.Contains(output, meshConnected) || len(Warnings(output)) > 0 {
 			t.Errorf("NCCL did not connect through weft's table, or weft warned:\n%s", output)
 		}
-		if release >= "2.30" && *matrix {
+		if putsSignals(release) && *matrix {
 			trial{scenario: "one_sided leave=1", ranks: 2}.run(t, setup)
 			trial{scenario: "one_sided_lose_peer", ranks: 3, env: impatient, warns: "peer host2 "}.run(t, setup)
 		}

@@ -85,15 +85,19 @@ SCENARIO(one_sided_abort, 4) {
     if (frozen) freeze(1);
   } else {
     EXPECT(flood(&mesh, 0, &source, &target, 0), NCCL_REMOTE_ERROR);
+    barrier();  // their windows stay open until rank 0 has reused its memory
+    pause_for(0.05);
   }
   double start = now();
   OK(rma_deregister(&mesh, target.handle));
+  CHECK(!memchr(target.buffer.bytes, SECRET, SIZE), "a peer's memory was read after deregMrSym");
   memset(target.buffer.bytes, POISON, SIZE);
   OK(rma_deregister(&mesh, source.handle));
   memset(source.buffer.bytes, SECRET, SIZE);
   mesh_close(&mesh);
   expect_within(start, 5, "the abort");
   if (rank == 0 && frozen) thaw(1);
+  if (rank == 0) barrier();
 
   for (int peer = 0; peer < ranks; peer++) OK(signal_once(&other, peer, word_at(&signals, 0)));
   UNTIL(signal_value(&signals, 0) == (uint64_t)ranks) OK(rma_progress(&other));
@@ -102,6 +106,33 @@ SCENARIO(one_sided_abort, 4) {
   CHECK(!rma_has_failed(&other), "the second mesh has failed");
   window_close(&other, &signals);
   mesh_close(&other);
+  rma_close();
+}
+
+// Rank 0 only waits for a signal, while rank 1 leaves. With pending=1 it leaves amid puts, which is
+// an error. Otherwise it might simply have finished, so it is only named.
+SCENARIO(one_sided_rank_leaves, 2) {
+  rma_open();
+  mesh_t mesh = mesh_open(1);
+  window_t source = window_new(&mesh, SIZE), target = window_new(&mesh, SIZE);
+  bool pending = option("pending", 0);
+  barrier();
+  if (rank == 1) {
+    if (pending) freeze(0);
+    for (int i = 0; pending && i < FLOOD; i++) OK(rma_iput(&mesh, 0, 0, at(&source, 0), at(&target, 0), SIZE, &(void *){NULL}));
+    OK(rma_progress(&mesh));
+    mesh_close(&mesh);
+    if (pending) thaw(0);
+  } else {
+    const char *warning = pending ? "aborted the connection" : "rank 1 has left";
+    int result;
+    UNTIL((result = rma_progress(&mesh)) || was_logged(warning)) pause_for(0.0001);
+    expect_warning(warning);
+    EXPECT(result, pending ? NCCL_REMOTE_ERROR : NCCL_SUCCESS);
+    EXPECT(rma_has_failed(&mesh), pending);
+    mesh_close(&mesh);
+  }
+  barrier();
   rma_close();
 }
 
@@ -177,7 +208,14 @@ static void refuse_bad_connects(void) {
   hear(!rank, &handles[!rank], sizeof *handles);
   allow_warnings();
   CHECK(rma_connect(handles, 2, 0, listener, &comm), "two ranks with one number have connected");
-  OK(rma_close_listen(listener));
+
+  // Rank 1 fails before it accepts, and like NCCL does not close its listener. Rank 0 must not wait for it.
+  OK(rma_listen(&handles[rank], &listener));
+  tell(!rank, &handles[rank], sizeof *handles);
+  hear(!rank, &handles[!rank], sizeof *handles);
+  if (rank == 1) handles[0] = (handle_t){0};
+  CHECK(rma_connect(handles, 2, rank, listener, &comm), "a rank has connected without the other");
+  barrier();
 }
 
 // Whatever is refused changes nothing, and the mesh goes on.
