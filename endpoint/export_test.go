@@ -1,5 +1,28 @@
 package endpoint
 
+import (
+	"weak"
+
+	"github.com/weft/weft/actors"
+	"github.com/weft/weft/internal/flow"
+)
+
+// AfterTransportCloses has the endpoint call f just after it has closed its transport.
+func (c *Conn) AfterTransportCloses(f func()) {
+	e := c.endpoint
+	e.engine.Do(func() {
+		opened := e.undo
+		e.undo = actors.Undo{}
+		e.undo.Push(func() error { defer f(); return opened.Unwind() })
+	})
+}
+
+// DropFlow takes a closed connection's state from its handle, so that only a leak can keep it.
+func (c *Conn) DropFlow() (state weak.Pointer[flow.Conn]) {
+	c.endpoint.engine.Do(func() { state, c.flow = weak.Make(c.flow), nil })
+	return state
+}
+
 // FailActor fails the connection's actor, as a panic in it would.
 func (c *Conn) FailActor(cause error) { c.ref.Fail(cause) }
 

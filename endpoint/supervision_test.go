@@ -73,6 +73,32 @@ func TestReleaseOutlastsAFailingDomain(t *testing.T) {
 	}
 }
 
+// Until the transport has closed, a NIC can still write into the request's buffer.
+func TestFailedDomainEndsRequestsOnlyAfterItsTransport(t *testing.T) {
+	r := newRig(t)
+	_, in := r.connect(r.start(), r.start(), 0, mebibyte)
+	in.post(flow.Recv, in.memory, in.region)
+	endedEarly := make(chan bool, 1)
+	in.AfterTransportCloses(func() {
+		done, _ := in.request.Result()
+		endedEarly <- done
+	})
+	in.Engine().Do(func() { panic("sabotage") })
+	if r.wait(in); <-endedEarly {
+		t.Error("a receive ended while its transport was open")
+	}
+}
+
+func TestClosedConnectionsAreForgotten(t *testing.T) {
+	r := newRig(t)
+	out, in := r.connect(r.start(), r.start(), 0, mebibyte)
+	for _, closed := range []*end{out, in} {
+		closed.Close()
+		state := closed.DropFlow()
+		r.eventually("the domain lets go of it", func() bool { runtime.GC(); return state.Value() == nil })
+	}
+}
+
 func TestFailedConnectionActorStaysSmall(t *testing.T) {
 	r := newRig(t)
 	a, b := r.start(), r.start()

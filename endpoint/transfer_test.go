@@ -76,12 +76,17 @@ func TestReleaseAbortsOnlyItsUsers(t *testing.T) {
 		_, second := r.connect(a, b, 0, mebibyte)
 		first.post(flow.Recv, first.memory, first.region)
 		second.post(flow.Recv, first.memory, first.region)
-		r.transfer(out, in, mebibyte, first.region.Release)
-		for _, aborted := range []*end{first, second} {
-			if done, failure := aborted.request.Result(); !done || failure != wire.Closed {
-				r.Errorf("after the fence: done %v, kind %d", done, failure)
-			}
-		}
+		r.transfer(out, in, mebibyte, func() {
+			// The sender cannot answer while its turn is held, so the fence has to wait.
+			out.Engine().Do(func() {
+				first.region.Release()
+				for _, aborted := range []*end{first, second} {
+					if done, failure := aborted.request.Result(); !done || failure != wire.Closed {
+						r.Errorf("after the fence: done %v, kind %d", done, failure)
+					}
+				}
+			})
+		})
 	})
 }
 

@@ -188,6 +188,45 @@ func TestEndedEngineRefusesRequests(t *testing.T) {
 	}
 }
 
+// lastStep runs a function in its first step, after the mailbox has been emptied.
+type lastStep struct {
+	*echo
+	run func()
+}
+
+func (w lastStep) Step(bool) bool {
+	w.engine.SetWorker(nil)
+	w.run()
+	return false
+}
+
+func TestRequestLeftInTheMailboxEndsAndWakesItsWaiter(t *testing.T) {
+	e, w := start(t, config.ProgressThread)
+	ended := make(chan wire.Kind, 1)
+	e.Dispatcher().Schedule(func() {
+		e.SetWorker(lastStep{w, func() {
+			left := post(t, e, 0)
+			go func() {
+				Wait(t.Context().Done(), left)
+				_, failure := left.Request.Result()
+				ended <- failure
+			}()
+			for !e.waiters.handedOver.Load() { // until the waiter has parked
+				time.Sleep(time.Millisecond)
+			}
+			e.Quit()
+		}})
+	})
+	select {
+	case failure := <-ended:
+		if failure != wire.Stopped {
+			t.Errorf("the request ended with kind %d", failure)
+		}
+	case <-time.After(10 * time.Second):
+		t.Error("the waiter hangs")
+	}
+}
+
 func TestThreadStaysNearItsNICAndWithinItsMask(t *testing.T) {
 	set := func(cpus ...int) (s unix.CPUSet) {
 		for _, cpu := range cpus {

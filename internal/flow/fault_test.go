@@ -250,14 +250,14 @@ func TestReplacementDoesNotSpreadAroundARing(t *testing.T) {
 		tr.ownPorts = false
 		w := newWorld(t, 1)
 		for range 4 {
-			w.addHost(tr)
+			w.addHost(tr).rate = 100e6 // pieces must take longer than a tick, or they end before any port closes
 		}
 		w.weather.delay = 2 * time.Millisecond
 		var ring []*flow
 		for i, h := range w.hosts {
 			ring = append(ring, w.connect(h, w.hosts[(i+1)%4], false).load(200, 1, sized(100_000)))
 		}
-		w.run(100 * time.Millisecond)
+		w.run(500 * time.Millisecond)
 		w.hosts[0].hub.PortFailed(0)
 		for i, f := range ring {
 			w.until(10*time.Second, "transfer", f.complete)
