@@ -115,6 +115,12 @@ func TestUnequalRailCounts(t *testing.T) {
 	}
 }
 
+func TestFlushReadsOnEveryRailThatWrote(t *testing.T) {
+	each(t, map[string]harness.Setup{"efa": harness.Strict("efa"), "verbs": harness.Strict("verbs")}, func(t *testing.T, profile harness.Setup) {
+		harness.Job{Scenario: "flush dmabuf=1", Setup: profile.With(harness.GPU, harness.Rails(2)), Machines: harness.NewPair(t, 2)}.Run(t)
+	})
+}
+
 // A NIC that has failed cannot even read from itself, as a flush would have it do.
 func TestFlushSurvivesAFailedRail(t *testing.T) {
 	each(t, protocols, func(t *testing.T, protocol harness.Setup) {

@@ -33,6 +33,10 @@ STRICT_EXPORT void strict_device_free(void *memory);
 // Returns where the CPU can reach a byte of device memory, or NULL for any other address.
 STRICT_EXPORT void *strict_device_view(const void *address);
 
+// Counts the domains that have put bytes into device memory, and have read none of it since.
+// On a real bus those bytes could still be on their way.
+STRICT_EXPORT int strict_unflushed(void);
+
 // Returns a new descriptor for the allocation around an address, and the
 // address's offset in it, or -1. The caller closes it.
 STRICT_EXPORT int strict_device_dmabuf(const void *address, uint64_t *offset);

@@ -125,13 +125,16 @@ SCENARIO(flush, 2) {
   for (int size = 1; size <= MIB; size *= 32) {
     pass(&channel, size);
     if (channel.sends) continue;
+    bool gpu = option("gpu", 0);
+    CHECK(!gpu || STRICT(strict_unflushed)() > 0, "no NIC has written to the GPU");
     void *data[] = {channel.buffer.address, channel.buffer.address}, *regions[] = {channel.region, channel.region};
     void *request;
     OK(net_iflush(channel.comm, 2, data, (int[]){0, 0}, regions, &request));
     CHECK(!request, "empty receives were flushed");
     OK(net_iflush(channel.comm, 2, data, (int[]){0, size}, regions, &request));
-    EXPECT(request != NULL, option("gpu", 0));
+    EXPECT(request != NULL, gpu);
     if (request) OK(await_result(request));
+    if (gpu) EXPECT(STRICT(strict_unflushed)(), 0);
     expect_filled(channel.buffer.bytes, size, size);
   }
   channel_close(&channel);

@@ -1,8 +1,20 @@
 #include "provider.h"
 
+#include <stdatomic.h>
+
+static atomic_int unflushed_domains;
+
+void set_unflushed(struct domain *d, bool unflushed) {
+	unflushed_domains += unflushed - d->unflushed;
+	d->unflushed = unflushed;
+}
+
+int strict_unflushed(void) { return unflushed_domains; }
+
 static int close_domain(struct fid *fid) {
 	struct domain *d = (struct domain *)fid;
 	REQUIRE(d->children == 0, "closing a domain with %d objects open in it", d->children);
+	set_unflushed(d, false);
 	d->fabric->domains--;
 	real_freeinfo(d->info);
 	free(d);

@@ -40,6 +40,7 @@ struct domain {
 
 	pthread_mutex_t lock; // guards the domain and everything in it
 	int children;
+	bool unflushed; // see strict_unflushed
 	struct cq *latest_cq;
 	void *regions; // a tsearch tree, by key
 };
@@ -166,6 +167,7 @@ struct endpoint {
 };
 
 // domain.c
+void set_unflushed(struct domain *d, bool unflushed);
 int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric);
 
 // av.c

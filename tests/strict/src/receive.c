@@ -68,6 +68,8 @@ static void deliver(struct endpoint *ep, struct operation *op, struct operation 
 		size_t size = h->size < op->header.size ? h->size : op->header.size;
 		if (size)
 			land(local_memory(op, 0, size), arrival->buffer, size);
+		if (size && op->region && op->region->device)
+			set_unflushed(ep->domain, true);
 		op->completion.len = size;
 		complete(ep, op, size < h->size ? FI_ETRUNC : 0);
 	}

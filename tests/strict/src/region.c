@@ -71,6 +71,8 @@ char *remote_memory(struct endpoint *ep, const struct header *h, uint64_t access
 	REQUIRE(covers(r, offset, h->size), "a peer's %lu bytes at %#lx lie outside the key's %zu at %p", h->size, h->address,
 	        r->size, r->start);
 	check_use(r, ep, access);
+	if (r->device)
+		set_unflushed(r->domain, access == FI_REMOTE_WRITE);
 	return reach(r, r->start + offset, h->size);
 }
 
