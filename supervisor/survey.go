@@ -80,7 +80,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 	}
 	found, err := fabric.Discover(query)
 	if err != nil {
-		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: err}
+		return nil, nil, &wire.Error{Kind: wire.Fabric, Err: m.host.ExplainMissingRDMA(err, nil, m.settings)}
 	}
 	defer func() {
 		if err != nil {
@@ -100,7 +100,7 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 		err = fmt.Errorf("%w (passed over: %v)", err, found.PassedOver)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, m.host.ExplainMissingRDMA(err, found.NICs, m.settings)
 	}
 	m.checkAddresses(grouped)
 	m.host.ReportUnusedRDMA(found.NICs, m.settings, m.log)

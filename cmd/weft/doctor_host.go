@@ -71,7 +71,7 @@ func (d *diagnosis) checkProviders(host *topology.Host, settings config.Settings
 		}
 	}
 	if err != nil {
-		d.add(finding{check, checkFailed, err.Error(), "put the site's libfabric first in LD_LIBRARY_PATH, and give a container the NICs' devices"})
+		d.add(finding{check, checkFailed, host.ExplainMissingRDMA(err, nil, settings).Error(), "put the site's libfabric first in LD_LIBRARY_PATH, and give a container the NICs' devices"})
 		return false
 	}
 	defer found.Close()

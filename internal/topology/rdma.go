@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net"
@@ -26,19 +27,55 @@ type surroundings struct {
 	lockedMemory uint64 // bytes
 }
 
-// ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be used, and the
-// cure. It is silent if the user has chosen the provider or the NICs. Unlike an unused EFA NIC this
-// does not stop the job, since many hosts have such a NIC and use it only for Ethernet.
-func (h *Host) ReportUnusedRDMA(nics []*fabric.NIC, s config.Settings, log *slog.Logger) {
+func presentSurroundings() surroundings {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for an unknown resource
-	h.reportUnusedRDMA(nics, s, surroundings{"/dev/infiniband", hasAddress, limit.Cur}, log)
+	return surroundings{"/dev/infiniband", hasAddress, limit.Cur}
+}
+
+// ExplainMissingRDMA adds, to a failure to find a provider or the named rails, why each
+// RDMA NIC that the settings ask for is not among those that were found, and the cure.
+func (h *Host) ExplainMissingRDMA(failure error, found []*fabric.NIC, s config.Settings) error {
+	return h.explainMissingRDMA(failure, found, s, presentSurroundings())
+}
+
+func (h *Host) explainMissingRDMA(failure error, found []*fabric.NIC, s config.Settings, around surroundings) error {
+	for _, nic := range h.rdmaNICsBeside(found) {
+		named := slices.ContainsFunc(slices.Concat(s.Rails...), func(name string) bool { return strings.EqualFold(name, nic.name()) })
+		if allowsVerbs(s) && (named || found == nil) {
+			failure = fmt.Errorf("%w. RDMA NIC %s cannot be used: %s", failure, nic.name(), nic.obstacle(around))
+		}
+	}
+	return failure
+}
+
+func allowsVerbs(s config.Settings) bool {
+	list, excludes := strings.CutPrefix(s.Provider, "^")
+	return list == "" || excludes != namesProvider(list, "verbs")
+}
+
+// rdmaNICsBeside lists the host's RDMA NICs, but for the given ones and EFA's.
+func (h *Host) rdmaNICsBeside(nics []*fabric.NIC) (others []rdmaNIC) {
+	folders, _ := filepath.Glob(filepath.Join(h.sysfs, "class/infiniband/*")) // the pattern is well formed
+	for _, folder := range folders {
+		if nic := rdmaNIC(folder); !isEFA(folder+"/device") && findNIC(nics, nic.name()) == nil {
+			others = append(others, nic)
+		}
+	}
+	return others
+}
+
+// ReportUnusedRDMA says why each RDMA NIC that is not among the given ones cannot be used, and
+// the cure. It is silent if the user has chosen another provider, the NICs, or loopback.
+// Unlike an unused EFA NIC this does not stop the job, since many hosts use such a NIC only for Ethernet.
+func (h *Host) ReportUnusedRDMA(nics []*fabric.NIC, s config.Settings, log *slog.Logger) {
+	h.reportUnusedRDMA(nics, s, presentSurroundings(), log)
 }
 
 func (h *Host) reportUnusedRDMA(nics []*fabric.NIC, s config.Settings, around surroundings, log *slog.Logger) {
 	overTCP := nics[0].TCP()
-	chosen := s.Provider != "" && !namesProvider(s.Provider, "verbs") || s.Rails != nil || s.TCPInterface+s.NetInterface != ""
-	if chosen || !overTCP && !strings.HasPrefix(nics[0].Provider, "verbs") {
+	chosen := !allowsVerbs(s) || s.Rails != nil || overTCP && cmp.Or(s.TCPInterface, s.NetInterface) == "lo"
+	if chosen || !overTCP && nics[0].Provider != "verbs" {
 		return
 	}
 	consequence := "is left out"
@@ -48,12 +85,7 @@ func (h *Host) reportUnusedRDMA(nics []*fabric.NIC, s config.Settings, around su
 	if overTCP && exists(around.deviceFiles) && !exists(filepath.Join(h.sysfs, "class")) {
 		log.Warn("an RDMA NIC " + consequence + ": /sys is not mounted; give the container the host's")
 	}
-	folders, _ := filepath.Glob(filepath.Join(h.sysfs, "class/infiniband/*")) // the pattern is well formed
-	for _, folder := range folders {
-		nic := rdmaNIC(folder)
-		if isEFA(folder+"/device") || findNIC(nics, nic.name()) != nil {
-			continue
-		}
+	for _, nic := range h.rdmaNICsBeside(nics) {
 		text := fmt.Sprintf("RDMA NIC %s %s: %s", nic.name(), consequence, nic.obstacle(around))
 		// Beside NICs that work, one without a link is usually a port that was never cabled.
 		if overTCP || nic.isUp() {
