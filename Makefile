@@ -124,7 +124,7 @@ test-verbs: test-packages
 	SOFTROCE_TIMEOUT=1200 scripts/with-libfabrics $(GO) test -count=1 -timeout 25m -v -run '^TestVerbs$$' ./tests -verbs
 
 .PHONY: test-verbs-suite test-verbs-aborts test-verbs-failover test-verbs-nccl
-test-verbs-suite: VERBS_TEST = WholeSuite
+test-verbs-suite: VERBS_TEST = (WholeSuite|Lifecycle|Transport|Windows)
 test-verbs-aborts: VERBS_TEST = ManyAborts
 test-verbs-failover: VERBS_TEST = Failover
 test-verbs-nccl: VERBS_TEST = UnderNCCL

@@ -13,11 +13,15 @@ import (
 
 var cycles = flag.Int("cycles", 30, "how many lives TestSoak runs")
 
+// lives are the ways to start and end the plugin, beyond the suite's endings.
+var lives = []string{
+	"ends_by_finalize", "ends_by_unload abi=8", "ends_by_unload", "ends_by_exit abi=6", "ends_by_exit reloaded=1",
+	"ends_by_exit retried=1", "calls_during_exit", "reload abi=8", "reload", "domain_owners",
+}
+
 func TestLifecycle(t *testing.T) {
 	each(t, scopes, func(t *testing.T, scope harness.Setup) {
-		run(t, scope,
-			"ends_by_finalize", "ends_by_unload abi=8", "ends_by_unload", "ends_by_exit abi=6", "ends_by_exit reloaded=1",
-			"ends_by_exit retried=1", "calls_during_exit", "reload abi=8", "reload", "domain_owners")
+		run(t, scope, lives...)
 		run(t, scope.With(harness.Faults()), "lean_init")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,8 @@ func enterVM(t *testing.T) bool {
 	return false
 }
 
+const emulatedTimeout = 30 * time.Minute
+
 // emulated suits a scenario to the VM's speed.
 func emulated() harness.Setup {
 	return harness.Options("slow=10", "shrink=8").With(harness.Env(
@@ -56,7 +59,7 @@ func onEachRelease(t *testing.T, test func(*testing.T, harness.Setup)) {
 
 func runOnQueuePairs(t *testing.T, setup harness.Setup, scenarios ...string) {
 	for _, scenario := range scenarios {
-		t.Run(scenario, func(t *testing.T) { countQueuePairs(t, harness.Job{Scenario: scenario, Setup: setup}) })
+		t.Run(scenario, func(t *testing.T) { t.Log(countQueuePairs(t, harness.Job{Scenario: scenario, Setup: setup})) })
 	}
 }
 
@@ -70,7 +73,7 @@ func TestVerbs(t *testing.T) {
 	}
 	onEachRelease(t, func(t *testing.T, release harness.Setup) {
 		runOnQueuePairs(t, release, "sizes", "to_self", "ends_by_unload connected=1 abi=10", "ends_by_exit connected=1",
-			"abort_receiver_midway frozen=1", "abort_repeatedly")
+			"abort_receiver_midway frozen=1", "abort_repeatedly", "peer_is_killed")
 		t.Run("settings for ofi_rxm", func(t *testing.T) {
 			setup := release.With(harness.Env("FI_PROVIDER=verbs;ofi_rxm"), harness.SendRecv, harness.Options("fuse=2"))
 			runOnQueuePairs(t, setup, "both_ways")
@@ -81,8 +84,45 @@ func TestVerbs(t *testing.T) {
 
 func TestVerbsWholeSuite(t *testing.T) {
 	if enterVM(t) {
-		onEachRelease(t, func(t *testing.T, release harness.Setup) { runOnQueuePairs(t, release, suite...) })
+		onEachRelease(t, func(t *testing.T, release harness.Setup) { runOnQueuePairs(t, release, slices.Concat(suite, []string{"remap"})...) })
 	}
+}
+
+// These check the ledger alone: some close the plugin twice or never, which leaves no one moment to count queue pairs.
+func TestVerbsLifecycle(t *testing.T) {
+	if !enterVM(t) {
+		return
+	}
+	onEachRelease(t, func(t *testing.T, release harness.Setup) {
+		for _, scenario := range lives {
+			t.Run(scenario, func(t *testing.T) {
+				harness.Job{Scenario: scenario, Setup: release, Machines: []*harness.Machine{harness.ThisMachine(t)}, Timeout: emulatedTimeout}.Run(t)
+			})
+		}
+	})
+}
+
+func TestVerbsTransport(t *testing.T) { runGoTests(t, "internal/transport/msg", "^Test") }
+
+func TestVerbsWindows(t *testing.T) { runGoTests(t, ".", "^TestWindow", "WEFT_TEST_DEVICE=1") }
+
+// runGoTests runs tests of another package, which use what FI_PROVIDER names. They are compiled outside the VM.
+func runGoTests(t *testing.T, folder, pattern string, variables ...string) {
+	program := harness.Built(t.Name() + ".test")
+	if *verbs {
+		harness.ThisMachine(t).Output(exec.Command("go", "test", "-c", "-o", program, harness.Source(folder)))
+	}
+	if !enterVM(t) {
+		return
+	}
+	onEachRelease(t, func(t *testing.T, release harness.Setup) {
+		tests := exec.Command(program, "-test.run", pattern, "-test.v")
+		tests.Dir, tests.Env = harness.Source(folder), slices.Concat(os.Environ(), release.Env, variables)
+		output, err := tests.CombinedOutput()
+		if t.Logf("%s", output); err != nil || !bytes.Contains(output, []byte("--- PASS")) {
+			t.Errorf("the tests of %s failed, or none ran: %v", folder, err)
+		}
+	})
 }
 
 func TestVerbsManyAborts(t *testing.T) {
@@ -98,7 +138,7 @@ func countQueuePairs(t *testing.T, job harness.Job) string {
 	var finished atomic.Int64
 	counted := make(chan struct{})
 	job.Setup = job.Setup.With(harness.Options("linger=1"))
-	job.Machines, job.Timeout = []*harness.Machine{vm}, 30*time.Minute
+	job.Machines, job.Timeout = []*harness.Machine{vm}, emulatedTimeout
 	if job.At == nil {
 		job.At = map[string]func(*harness.Rank){"connected": func(*harness.Rank) {
 			if queuePairs(t, vm) == before {
@@ -118,6 +158,10 @@ func countQueuePairs(t *testing.T, job harness.Job) string {
 		case <-time.After(2 * time.Minute):
 			t.Error("another rank has not finished")
 		}
+	}
+	job.At["doomed"] = func(r *harness.Rank) {
+		finished.Add(1)
+		r.Kill()
 	}
 	// A rank is held once it has closed the plugin and has no more to say to the others, in either order.
 	var passed sync.Map
@@ -148,24 +192,27 @@ func rdma(vm *harness.Machine, arguments ...string) []byte {
 
 func explainUnusableNICs(t *testing.T) {
 	vm := harness.ThisMachine(t)
+	provider := ""
 	expectCure := func(limit string, want ...string) {
 		t.Helper()
 		// Root may lock any amount of memory, unless it gives that right up.
 		doctor := exec.Command("setpriv", "--bounding-set=-ipc_lock", "prlimit", "--memlock="+limit, harness.Built("weft"), "doctor")
-		doctor.Env = append(os.Environ(), "WEFT_INSPECT_DIR="+os.TempDir())
+		doctor.Env = append(os.Environ(), "WEFT_INSPECT_DIR="+os.TempDir(), "FI_PROVIDER="+provider)
 		output, _ := doctor.CombinedOutput() // it also fails for want of NCCL
 		for _, text := range want {
 			expectIn(t, string(output), text)
 		}
 	}
 	// Soft-RoCE pins no memory for its queues, so libfabric offers it and the first registration fails.
-	expectCure("4096", "of host memory on rxe0 (verbs)", "the locked-memory limit is 4096 bytes", "ulimit -l unlimited")
+	expectCure("8388608", "of host memory on rxe0 (verbs)", "the locked-memory limit is 8388608 bytes", "ulimit -l unlimited")
 
 	vm.IP("address flush dev roce0\naddress flush dev roce1")
 	defer vm.IP("address add 198.18.0.10/24 dev roce0\naddress add 198.18.0.11/24 dev roce1\nlink set roce0 up")
 	expectCure("unlimited", "its interface roce0 has no IP address", "give it one")
 	vm.IP("link set roce0 down")
 	expectCure("unlimited", "RDMA NIC rxe1 cannot be used", "its port is down")
+	provider = "verbs;ofi_rxm"
+	expectCure("unlimited", "RDMA NIC rxe1 cannot be used: its port is down")
 }
 
 // Each rank has two NICs, and each pair of them a cable and a subnet of its own.

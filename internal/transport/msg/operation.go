@@ -7,8 +7,9 @@ import (
 	"github.com/weft/weft/internal/transport"
 )
 
-// pieceDepth is how many pieces one connection can have in flight.
-const pieceDepth = 128
+// pieceDepth is how many pieces one connection can have in flight, which is all that
+// package flow allows. On verbs each costs memory, whether or not it is used.
+const pieceDepth = 64
 
 type verb uint8
 

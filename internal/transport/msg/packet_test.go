@@ -13,14 +13,14 @@ import (
 func TestPacketsOfEverySizeShareOneConnection(t *testing.T) {
 	r := newRig(t)
 	a, b, ab, ba := r.pair(false)
-	for _, size := range []int{1, 128, 129, smallPacket, smallPacket + 1, maxSocketPacket} {
+	for _, size := range []int{1, 128, 129, smallPacket, smallPacket + 1, a.Traits().MaxPacket} {
 		r.deliver(ab, b, strings.Repeat("a", size))
 		r.deliver(ba, a, strings.Repeat("b", size))
 	}
 	if len(a.rail.conns) != 1 || len(b.rail.conns) != 1 || ab.disturbed+ba.disturbed > 0 {
 		t.Errorf("%d and %d connections, disturbed %d and %d times", len(a.rail.conns), len(b.rail.conns), ab.disturbed, ba.disturbed)
 	}
-	if err := ab.Send(make([]byte, maxSocketPacket+1)); err == nil || errors.Is(err, transport.ErrAgain) {
+	if err := ab.Send(make([]byte, a.Traits().MaxPacket+1)); err == nil || errors.Is(err, transport.ErrAgain) {
 		t.Errorf("a packet above the limit gave %v", err)
 	}
 }

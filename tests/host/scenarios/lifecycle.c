@@ -291,3 +291,23 @@ SCENARIO(close_while_registered, 1) {
   pass_to_self(&kept_out, &kept_in, KIB);
   plugin_close();
 }
+
+// The kernel proves this death, so it is known long before the peer timeout. A Go test does the killing.
+SCENARIO(peer_is_killed, 2) {
+  plugin_open();
+  allow_warnings();
+  channel_t channel = channel_between(MIB);
+  pass(&channel, MIB);
+  void *receive = channel.sends ? NULL : post(&channel, 0, MIB);
+  barrier();
+  if (channel.sends) {
+    checkpoint("doomed");
+    FAIL("this rank was not killed");
+  }
+  double start = now();
+  EXPECT(await_result(receive), NCCL_REMOTE_ERROR);
+  printf("the death was reported after %.2f s\n", now() - start);
+  expect_warning("has died: nothing listens");
+  channel_close(&channel);
+  plugin_close();
+}
