@@ -111,8 +111,8 @@ func (r *Region) Release() {
 	}
 }
 
-// fence removes the region if nothing uses it. Otherwise it returns a channel that is closed
-// once the region can be removed.
+// fence removes the region if nothing uses it. Otherwise it returns a channel that is closed once
+// the region can be removed. [flow.Hub.Fence] aborts the connections that use it.
 func (r *Region) fence() <-chan struct{} {
 	e := r.endpoint
 	unused := e.hub.Fence(&r.flow)

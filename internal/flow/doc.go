@@ -17,7 +17,7 @@
 // Every request starts in submit.go. From there, read:
 //
 //   - for a message, receive.go, offer.go, send.go, pieces.go and landing.go;
-//   - for an abort, close.go and fence.go;
+//   - for an abort, Fence in region.go, and then close.go and fence.go;
 //   - for a failover, round.go and port.go;
 //   - for a put or a get, window.go, and then put.go or get.go.
 package flow

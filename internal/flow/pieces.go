@@ -154,8 +154,9 @@ func (c *Conn) sendSize(m *message, pieces uint32) {
 	c.session.peer.Commit(order.AppendUint32(order.AppendUint64(c.frameFor(sizeFrame, m, 12), m.length), pieces), wire.Urgent)
 }
 
-// post hands a piece to the transport, and tells whether it was taken. It is not taken if the
-// rail has no room for now, if a round has begun, or if its connection has failed.
+// post hands a piece to the transport, and tells whether it was taken. It is not taken if the rail
+// has no room for now, if a round has begun, or if its connection has failed. The link's Write is
+// in rdm/link.go, msg/transport.go or rings/pieces.go, under internal/transport.
 func (s *session) post(rail int, p *piece) bool {
 	h, l, m := s.hub, &s.lanes[rail], p.message
 	ops := &h.rails[rail].ops

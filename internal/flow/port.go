@@ -9,7 +9,8 @@ import (
 	"github.com/weft/weft/internal/transport"
 )
 
-// port is a [transport.Port], and how far its replacement has come.
+// port is a [transport.Port], and how far its replacement has come. A replacement starts in
+// replace, and the transport closes the port in replaceNow.
 type port struct {
 	transport.Port
 	rail       int
