@@ -84,7 +84,9 @@ func TestVerbs(t *testing.T) {
 
 func TestVerbsWholeSuite(t *testing.T) {
 	if enterVM(t) {
-		onEachRelease(t, func(t *testing.T, release harness.Setup) { runOnQueuePairs(t, release, slices.Concat(suite, []string{"remap"})...) })
+		onEachRelease(t, func(t *testing.T, release harness.Setup) {
+			runOnQueuePairs(t, release, slices.Concat(suite, []string{"remap"})...)
+		})
 	}
 }
 
