@@ -47,7 +47,7 @@ func (m *mesh) register(memory *C.weft_memory, takesSignals bool) (*C.weft_windo
 	for rank, n := range theirs {
 		unsafe.Slice(w.shared.ids, len(theirs))[rank] = C.uint64_t(n.window)
 	}
-	w.shared.start, w.shared.size, w.shared.region = memory.start, C.uint64_t(memory.size), C.uint32_t(w.region.ID())
+	w.shared.start, w.shared.size, w.shared.region = memory.start, memory.size, C.uint32_t(w.region.ID())
 	w.shared.on_gpu = memory._type == C.NCCL_PTR_CUDA
 	w.shared.mesh = unsafe.Pointer(m.shared)
 	m.windows[w.shared] = w

@@ -71,10 +71,11 @@ func survey(o Options) (_ *machine, _ []Device, err error) {
 		host: topology.Detect("/sys"), abilities: make(map[*fabric.NIC]domain.Abilities)}
 	m.host.ApplyDefaults(&m.settings, m.log)
 	// Starting a GPU's driver takes a second and memory on the GPU, which few Go programs have a use for.
-	query, load, noDriver := Query(m.settings), gpu.Loaded, error(nil)
+	query, load := Query(m.settings), gpu.Loaded
 	if o.NCCL {
 		load = gpu.Load
 	}
+	var noDriver error
 	if m.driver, noDriver = load(); noDriver == nil {
 		query.DeviceMemory, query.Iface, query.GPU = true, m.driver.Iface(), m.driver
 	}

@@ -34,6 +34,13 @@ func (o opened) wait(r *request) *wire.Error {
 	return r.err
 }
 
+func (o opened) succeed(r *request) {
+	o.w.t.Helper()
+	if err := o.wait(r); err != nil {
+		o.w.t.Fatal(err)
+	}
+}
+
 func (o opened) put(t Transfer) *request {
 	return o.a.transfer(o.there.out, Put, &buffer{bytes: noise[:t.Span.Length]}, t)
 }
@@ -51,7 +58,7 @@ func TestPutTakesItsPieceAndASignalOneMoreOperation(t *testing.T) {
 				last = o.put(Transfer{Window: o.ID(), Span: Span{Remote: 8, Length: 4096}, SignalWindow: o.ID() * uint64(signals), SignalValue: 3})
 				o.a.hub.SendDue()
 			}
-			o.wait(last)
+			o.succeed(last)
 		}
 		o.w.run(simTick)
 		if each := float64(o.a.operations+o.b.operations-before) / puts; each > 1.05*float64(1+signals) || o.word() != uint64(3*puts*signals) {
@@ -77,8 +84,8 @@ func TestSignalOutlivesItsSendersClose(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, tr traits) {
 		o := openWindow(t, tr, WindowOptions{Writable: true})
 		o.b.events.Landed = func(int, uint32, uint32) {}
-		o.wait(o.put(Transfer{Window: o.ID(), Span: Span{Remote: 8, Length: 50_000}, SignalWindow: o.ID(), SignalValue: 1}))
-		o.wait(o.put(Transfer{SignalWindow: o.ID(), SignalValue: 10}))
+		o.succeed(o.put(Transfer{Window: o.ID(), Span: Span{Remote: 8, Length: 50_000}, SignalWindow: o.ID(), SignalValue: 1}))
+		o.succeed(o.put(Transfer{SignalWindow: o.ID(), SignalValue: 10}))
 		o.there.out.Abort(wire.Closed, "closed")
 		if o.w.run(2 * time.Second); o.word() != 11 {
 			t.Errorf("the word is %d", o.word())
@@ -162,7 +169,7 @@ func TestIdlePeersThatAllPutAtOnceFitTheQueue(t *testing.T) {
 		a := w.addHost(rdma)
 		o := opened{w: w, a: a, b: b, there: w.open(a, b), back: w.open(b, a)}
 		o.simWindow = b.expose(o.there.in, o.back.out, b.room(0, 1<<16), WindowOptions{Writable: true})
-		o.wait(a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
+		o.succeed(a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
 		w.run(500 * time.Millisecond)
 		all = append(all, o)
 	}
@@ -200,7 +207,7 @@ func TestTicketsGoWithTheLastWindow(t *testing.T) {
 	o.b.hub.PortFailed(0)
 	o.w.run(time.Second)
 	o.simWindow = o.b.expose(o.there.in, o.back.out, o.b.room(0, 1<<20), WindowOptions{Writable: true})
-	o.wait(o.a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
+	o.succeed(o.a.transfer(o.there.out, Attach, &buffer{}, Transfer{Window: o.ID()}))
 	if err := o.wait(o.put(Transfer{Window: o.ID(), Span: Span{Length: 10_000}})); err != nil || o.a.hub.Counters.Replacements > 0 {
 		t.Errorf("got %v, after %d replacements", err, o.a.hub.Counters.Replacements)
 	}
@@ -235,7 +242,7 @@ func TestDeregisteringTheBufferOfATransferKeepsItsConnection(t *testing.T) {
 func TestFlushOnAnotherConnectionCoversAGet(t *testing.T) {
 	o := openWindow(t, rdma, WindowOptions{}, 100, 100, 100)
 	other := o.w.open(o.a, o.a)
-	o.wait(o.a.transfer(o.back.in, Get, o.a.room(0, 1<<20), Transfer{Window: o.ID(), Span: Span{Length: 1 << 20}}))
+	o.succeed(o.a.transfer(o.back.in, Get, o.a.room(0, 1<<20), Transfer{Window: o.ID(), Span: Span{Length: 1 << 20}}))
 	if err := o.wait(o.a.post(other.in, Flush, &buffer{bytes: make([]byte, 8), device: true})); err != nil || o.a.readBacks.Len() != 3 {
 		t.Errorf("read on rails %b: %v", o.a.readBacks, err)
 	}

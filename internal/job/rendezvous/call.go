@@ -16,7 +16,7 @@ import (
 // strangerPatience is how long a new connection may take to ask its question.
 const strangerPatience = time.Minute
 
-// A Credential, embedded in a record, makes it a [Question].
+// A Credential makes the record that embeds it a [Question].
 type Credential struct{ Secret string }
 
 func (c Credential) secret() string { return c.Secret }

@@ -62,9 +62,9 @@ func TestPercentiles(t *testing.T) {
 func TestMediansAlternateAndLeaveThePreparationOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var order string
-		step := func(name string, seconds ...time.Duration) func() error {
+		step := func(name string, seconds ...int) func() error {
 			return func() error {
-				time.Sleep(seconds[strings.Count(order, name)] * time.Second)
+				time.Sleep(time.Duration(seconds[strings.Count(order, name)]) * time.Second)
 				order += name
 				return nil
 			}
