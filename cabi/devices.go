@@ -57,6 +57,11 @@ func (p *plugin) describe(index int, out *C.weft_device) error {
 		return badArgument("device %d does not exist: there are %d", index, len(devices))
 	}
 	device := devices[index]
+	if device.PCIPath == "" {
+		// NCCL files a fused device under its members' PCI device, and loses one that has none, which
+		// leaves the job without a network. Under a name that NCCL knows, it takes that member's place.
+		device.Name = devices[device.Members[0]].Name
+	}
 	*out = C.weft_device{
 		name:          lastingString(device.Name),
 		pci_path:      lastingString(device.PCIPath),

@@ -21,6 +21,7 @@ type Host struct {
 	GPUs       int    // up to 8
 	NICsPerGPU int    // up to 4; they are named n00, n01 and so on, by GPU and then by NIC
 	OneCard    bool   // a GPU's NICs are the ports of one card, which NCCL fuses
+	Virtual    bool   // the NICs are on no PCI bus, like a container's
 	Unusable   string // "EFA" or "Slingshot" adds such a NIC, which libfabric cannot open
 }
 
@@ -47,7 +48,11 @@ func (h Host) Build(t testing.TB) ([]*harness.Machine, harness.Setup) {
 				card, port = 0, nic
 			}
 			name := fmt.Sprintf("n%d%d", gpu, nic)
-			sys.addNIC(name, sys.addPCI(sys.addPCI(pciSwitch, address(2, card, 0), bridge), address(3+card, 0, port), ethernet))
+			sys.write(path.Join("class/net", name, "speed"), "100000")
+			if !h.Virtual {
+				slot := sys.addPCI(pciSwitch, address(2, card, 0), bridge)
+				sys.link(path.Join("class/net", name, "device"), sys.addPCI(slot, address(3+card, 0, port), ethernet))
+			}
 			addDeadEnd(t, machine, name, fmt.Sprintf("198.18.%d.%d/32", 1+gpu, 1+nic))
 			names = append(names, name)
 		}
@@ -102,11 +107,6 @@ func (s sysfs) addPCI(parent, address string, kind pciKind) string {
 	s.link(path.Join("bus/pci/devices", address), folder)
 	s.link(path.Join("class/pci_bus", busOf(address)), bus)
 	return folder
-}
-
-func (s sysfs) addNIC(name, device string) {
-	s.link(path.Join("class/net", name, "device"), device)
-	s.write(path.Join("class/net", name, "speed"), "100000")
 }
 
 func (s sysfs) write(name, line string) {

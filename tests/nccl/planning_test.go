@@ -58,6 +58,20 @@ func TestEachNICIsCountedOnce(t *testing.T) {
 	})
 }
 
+// NCCL takes all the NICs that are on no PCI bus for the ports of one card, and fuses them.
+func TestVirtualNICsSurviveFusion(t *testing.T) {
+	t.Parallel()
+	for _, release := range slices.DeleteFunc(Releases(t), func(release string) bool { return release < "2.24" }) {
+		t.Run(release, func(t *testing.T) {
+			job := harness.Job{Scenario: "cycles rounds=2", Ranks: 2}
+			output := planned(t, release, Host{GPUs: 1, NICsPerGPU: 2, Virtual: true}, job)
+			if used := distinct(`via NET/weft/(\d+)`, output); !slices.Contains(used, "2") {
+				t.Errorf("the channels should use the fused device, 2; they use %v", used)
+			}
+		})
+	}
+}
+
 func TestSumsUseTheProtocolsThatAreSafe(t *testing.T) {
 	t.Parallel()
 	unpromised := gpuDirect("efa")(t).With(harness.Env("STRICT_LACKS=order-128"))
