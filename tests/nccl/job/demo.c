@@ -74,7 +74,7 @@ static void kill_a_rank(communicator_t comm) {
   say("\n3. Rank %d is killed under traffic.\n", ranks - 1);
   lose_last_rank(comm, true);
   double start = now();
-  EXPECT(keep_busy(comm, ALL_TO_ALLS, start + patience(40)), NCCL_REMOTE_ERROR);
+  EXPECT(keep_busy(comm, WITH_LAST_RANK, start + patience(40)), NCCL_REMOTE_ERROR);
   say("   After %.1f s NCCL returns ncclRemoteError, and ncclGetLastError says:\n   %s\n", now() - start,
       ncclGetLastError(comm));
   barrier();

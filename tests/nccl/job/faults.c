@@ -6,7 +6,7 @@
 void lose_last_rank(communicator_t comm, bool amid_traffic) {
   barrier();
   if (rank != --ranks) return;
-  if (amid_traffic) keep_busy(comm, ALL_TO_ALLS, now() + 0.1);
+  if (amid_traffic) keep_busy(comm, WITH_LAST_RANK, now() + 0.1);
   if (option("frozen", 0)) raise(SIGSTOP);
   checkpoint("doomed");  // where a Go test kills it
   raise(SIGKILL);
@@ -24,11 +24,11 @@ static void go_on(communicator_t survivors) {
 // themselves. All that a program can see there is weft's warning.
 static void expect_loss_reported(communicator_t comm) {
   if (nccl_release() == 26 || nccl_release() == 27) {
-    EXPECT(keep_busy(comm, ALL_TO_ALLS, now() + 1), TIMED_OUT);
+    EXPECT(keep_busy(comm, WITH_LAST_RANK, now() + 1), TIMED_OUT);
     UNTIL(strstr(ncclGetLastError(comm), "NET/weft: peer")) pause_for(0.01);
     return;
   }
-  int result = keep_busy(comm, ALL_TO_ALLS, now() + patience(40));
+  int result = keep_busy(comm, WITH_LAST_RANK, now() + patience(40));
   CHECK(result == NCCL_REMOTE_ERROR, "a lost peer gave \"%s\": %s", describe(result), ncclGetLastError(comm));
 }
 
@@ -51,7 +51,7 @@ JOB(shrink, 3) {
   brief_traffic(comm, 0);
   bool amid_traffic = option("frozen", 0);
   lose_last_rank(comm, amid_traffic);
-  if (amid_traffic) EXPECT(keep_busy(comm, ALL_TO_ALLS, now() + 0.5), TIMED_OUT);
+  if (amid_traffic) EXPECT(keep_busy(comm, WITH_LAST_RANK, now() + 0.5), TIMED_OUT);
   int lost = ranks;
   CALL(ncclCommShrink(comm, &lost, 1, &survivors, NULL, NCCL_SHRINK_ABORT));
   abort_communicator(comm);

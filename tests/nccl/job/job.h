@@ -62,10 +62,13 @@ void all_to_all(communicator_t comm, size_t size, uint32_t salt);
 void brief_traffic(communicator_t comm, uint32_t salt);
 
 // Repeats a large operation until one fails, or with TIMED_OUT leaves one under way at the deadline.
-typedef enum { ALL_REDUCES, ALL_TO_ALLS } load_t;
+// Under WITH_LAST_RANK the others exchange with the last rank alone, so each of them waits for it when it
+// is lost. Under the other loads one may be left waiting for a survivor whose NCCL has stopped at the error.
+typedef enum { ALL_REDUCES, ALL_TO_ALLS, WITH_LAST_RANK } load_t;
 int keep_busy(communicator_t comm, load_t load, double deadline);
 
 // faults.c
 
 // The last rank dies, or with frozen=1 stops, and the others are then the whole job. By hand, pass doomed=R.
+// Its traffic is WITH_LAST_RANK.
 void lose_last_rank(communicator_t comm, bool amid_traffic);

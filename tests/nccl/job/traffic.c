@@ -70,16 +70,18 @@ void all_reduce(communicator_t comm, size_t words, uint32_t salt) {
 }
 
 // A call that fails inside a group fails the group's end too.
-int post_all_to_all(communicator_t comm, size_t size) {
+static int post_exchange(communicator_t comm, size_t size, int first_peer) {
   int members = size_of(comm);
   size_t stride = words_for(size) * WORD;
   ncclGroupStart();
-  for (int peer = 0; peer < members; peer++) {
+  for (int peer = first_peer; peer < members; peer++) {
     ncclSend(input + peer * stride, size, NCCL_UINT8, peer, comm, stream);
     ncclRecv(output + peer * stride, size, NCCL_UINT8, peer, comm, stream);
   }
   return ncclGroupEnd();
 }
+
+int post_all_to_all(communicator_t comm, size_t size) { return post_exchange(comm, size, 0); }
 
 void all_to_all(communicator_t comm, size_t size, uint32_t salt) {
   int members = size_of(comm), me = rank_in(comm);
@@ -103,8 +105,10 @@ void brief_traffic(communicator_t comm, uint32_t salt) {
 
 int keep_busy(communicator_t comm, load_t load, double deadline) {
   enum { SIZE = BUFFER_SIZE / 2 };
+  int members = size_of(comm), last = members - 1;
+  int first_peer = load == WITH_LAST_RANK && rank_in(comm) != last ? last : 0;
   for (;;) {
-    int result = load == ALL_TO_ALLS ? post_all_to_all(comm, SIZE / size_of(comm)) : post_all_reduce(comm, SIZE / WORD);
+    int result = load == ALL_REDUCES ? post_all_reduce(comm, SIZE / WORD) : post_exchange(comm, SIZE / members, first_peer);
     if (!result || result == NCCL_IN_PROGRESS) result = await_gpu(comm, deadline);
     if (result) return result;
   }
