@@ -12,8 +12,10 @@ import (
 // overtake it. Waiting for the sender's completions would not help, since they say nothing of
 // the order in which two NICs write to the target's memory. So a signal takes effect only once
 // the target has itself seen its put, and every earlier put on the connection, arrive.
-// An earlier put that was cancelled, or whose window was closed, has failed at its sender and
-// is not waited for.
+//
+// If the sender gives a put up, the signals that it has posted since are never added. Those
+// that it posts after the put has failed do not cover it, and nor does any signal cover a put
+// whose window the target has closed.
 
 const signalSize = 8
 
@@ -82,5 +84,27 @@ func (c *Conn) add(sig signal) {
 	default:
 		handOver()
 		atomic.AddUint64((*uint64)(unsafe.Add(w.data(), sig.offset)), sig.value)
+	}
+}
+
+var errUncovered = &wire.Error{Kind: wire.Closed, Cause: "an earlier put, which its signal covers, was given up"}
+
+// failQueuedSignals fails the queued puts from first on that have signals, because the sender
+// has given up a put before them.
+func (c *Conn) failQueuedSignals(first *message) {
+	for m := range (&list{first: first}).all() {
+		if m.request.Transfer.SignalWindow != 0 {
+			c.complete(m, errUncovered)
+		}
+	}
+}
+
+// forgetSignals is the target's part of that. Frames keep their order, so when the end frame of
+// such a put comes, the signals that had left by then wait in the records behind it.
+func (c *Conn) forgetSignals(lost *message) {
+	for i := range c.sided.puts.Len() {
+		if m := *c.sided.puts.At(i); before(lost.number, m.number) {
+			m.signal = signal{}
+		}
 	}
 }

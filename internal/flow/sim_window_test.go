@@ -136,7 +136,7 @@ func (s *sharing) signalled(_, value uint64) {
 	}
 	for i := s.lastSignal; i <= index; i++ {
 		t := s.transfers[i]
-		if t.Op != Put || t.reused || t.window.closing || t.cancelled && i != index {
+		if t.Op != Put || t.reused || t.window.closing || slices.Contains(s.transfers[index].follows, t) {
 			continue
 		}
 		if !t.landed() {
@@ -178,6 +178,8 @@ func (s *sharing) advanceUser() {
 	if len(s.pending) > 0 && w.chance(s.cancels) {
 		t := pick(w, s.pending...)
 		t.cancelled = t.conn.Cancel(&t.Request)
+		s.user.collect() // it may have ended at once, and the next signal then does not cover it
+		s.pending = slices.DeleteFunc(s.pending, s.collect)
 	}
 	for s.left > 0 && len(s.pending) < 24 && s.connected() && (s.silent || s.attached(s.signals)) && s.attached(s.current) && w.chance(s.rate) {
 		s.start()
@@ -241,6 +243,8 @@ func (s *sharing) collect(t *transfer) bool {
 		w.fatalf("a put was done before its bytes had landed")
 	case t.err == nil, s.mayFail():
 	case t.err.Kind == wire.Revoked && t.window.closing, t.err.Kind == wire.Closed && t.cancelled:
+	case t.err.Kind == wire.Closed && s.coversAbandoned(t):
+		t.cancelled = true
 	default:
 		w.fatalf("a transfer from %s to %s failed: %#v", s.user.name, s.owner.name, t.err)
 	}
@@ -260,10 +264,17 @@ func (s *sharing) collect(t *transfer) bool {
 	return true
 }
 
-// signalsShown tells whether each put that succeeded has had its signal added.
+// coversAbandoned tells whether a transfer signals, and started while a put was pending that was then cancelled.
+func (s *sharing) coversAbandoned(t *transfer) bool {
+	return t.Transfer.SignalWindow != 0 && slices.ContainsFunc(s.transfers[:t.Transfer.SignalValue], func(earlier *transfer) bool {
+		return earlier.Op == Put && earlier.cancelled && earlier.err != nil && !slices.Contains(t.follows, earlier)
+	})
+}
+
+// signalsShown tells whether each put that succeeded has had its signal added, if all that it covers succeeded too.
 func (s *sharing) signalsShown() bool {
 	return s.mayFail() || !slices.ContainsFunc(s.transfers, func(t *transfer) bool {
-		return t.err == nil && t.Transfer.SignalWindow != 0 && t.signalled == 0
+		return t.err == nil && t.Transfer.SignalWindow != 0 && t.signalled == 0 && !s.coversAbandoned(t)
 	})
 }
 

@@ -195,6 +195,8 @@ func (s *session) onEnd(r *wire.Reader) bool {
 	if failure != 0 && m.stopped == nil {
 		if m.stopped = errCancelled; m.role == getRole {
 			m.stopped = s.refusedGet(m, failure)
+		} else if failure != wire.Revoked {
+			m.conn.forgetSignals(m)
 		}
 	}
 	if m.conn.err == nil {

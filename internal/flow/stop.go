@@ -21,6 +21,9 @@ func (c *Conn) stop(m *message, err *wire.Error) {
 	switch {
 	case c.err != nil || m.stop != nil || !m.hasMemory():
 	case m.place == queued || m.role == attachRole:
+		if m.place == queued && err.Kind != wire.Revoked {
+			c.failQueuedSignals(m.newer)
+		}
 		c.complete(m, err)
 	default:
 		if m.stopped = err; m.role == getRole {
@@ -73,7 +76,9 @@ func (f *stop) end() {
 	}
 	// The record becomes that of an empty transfer, and stays until the receiver has finished with it.
 	if m.length, m.needsFrame = 0, true; m.role == putRole {
-		c.sided.stopped++
+		if c.sided.stopped++; m.stopped.Kind != wire.Revoked {
+			c.failQueuedSignals(c.sided.queued.first)
+		}
 	}
 	m.rewind()
 	c.sendEnd(m)

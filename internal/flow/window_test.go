@@ -80,6 +80,26 @@ func TestSignalWaitsForAnEarlierPutOnACutRail(t *testing.T) {
 	}
 }
 
+// Of the signals behind the abandoned put, the first has left when it is given up, and the last still waits for a ticket.
+func TestNoSignalCoversAnAbandonedPut(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		o := openWindow(t, tr, WindowOptions{Writable: true}, 100, 100)
+		o.w.cutBoth(o.a, o.b, 1)
+		lost := o.put(Transfer{Window: o.ID(), Span: Span{Remote: 8, Length: 500_000}})
+		var last *request
+		for range 2 * fewestTickets {
+			last = o.put(Transfer{SignalWindow: o.ID(), SignalValue: 1})
+		}
+		o.there.out.Cancel(&lost.Request)
+		wantFailure(t, o.wait(lost), wire.Closed)
+		wantFailure(t, o.wait(last), wire.Closed)
+		o.succeed(o.put(Transfer{SignalWindow: o.ID(), SignalValue: 100}))
+		if o.w.run(3 * time.Second); o.word() != 100 {
+			t.Errorf("the word is %d; only the signal that was posted after the failure should show", o.word())
+		}
+	})
+}
+
 func TestSignalOutlivesItsSendersClose(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, tr traits) {
 		o := openWindow(t, tr, WindowOptions{Writable: true})
