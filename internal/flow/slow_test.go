@@ -235,6 +235,25 @@ func TestLostCompletionOfAFinishedSend(t *testing.T) {
 	}
 }
 
+// On a slow lane, a crowd puts the round off for longer than the peer timeout. Then the crowd goes away.
+func TestLostCompletionOnACrowdedRailGetsItsRound(t *testing.T) {
+	for crowd := 4 * time.Second; crowd < 7*time.Second; crowd += 250 * time.Millisecond {
+		w, a, b := pair(t, rdma)
+		f, back := w.open(a, b), w.open(b, a)
+		w.until(time.Second, "transfer", f.load(1, 1, sized(10_000)).complete)
+		f.out.session.lanes[0].took, w.weather.lostCompletion = time.Second, 1
+		send, _ := a.send(f.out, 0, noise[:10_000]), b.receive(f.in, b.room(0, 10_000))
+		w.run(simTick)
+		w.weather.lostCompletion = 0
+		for end := w.now + crowd; w.now < end; w.run(100 * time.Millisecond) {
+			w.until(time.Second, "transfer", back.load(1, 1, sized(10_000)).complete)
+		}
+		if w.until(time.Minute, "send", func() bool { return send.done }); send.err != nil {
+			t.Errorf("after a crowd of %v: %v", crowd, send.err)
+		}
+	}
+}
+
 func TestSendersAreHeldToTheReceiversQueue(t *testing.T) {
 	tr := rdma
 	tr.landingRoom, tr.maxPiece = 256, 1024

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"time"
@@ -37,6 +38,7 @@ type watch struct {
 	moved     uint64
 	futile    time.Duration // for how long the oldest send has not moved
 	askedAt   time.Duration // the value of futile when a round was last started for that send
+	stalledAt time.Duration // its value when a lane first stalled in that time, or 0
 	lastError error         // the latest error of a piece in that time
 }
 
@@ -98,6 +100,7 @@ func (s *session) stall(rail int, still time.Duration, blame bool) {
 	l := &s.lanes[rail]
 	s.peer.Log(slog.LevelInfo, fmt.Sprintf("a transfer on %s has stood still for %v; comparing what has arrived",
 		s.hub.rails[rail].name, still.Round(time.Millisecond)))
+	s.watch.stalledAt = cmp.Or(s.watch.stalledAt, s.watch.futile)
 	if l.strikes = min(l.strikes+1, maxStrikes); blame {
 		l.budget = leastBudget
 		s.peer.Blame(rail, "no data does")
@@ -134,7 +137,7 @@ func (s *session) watchOldest(step time.Duration) {
 	crowded := false
 	for rail := range s.lanes {
 		l := &s.lanes[rail]
-		crowded = crowded || l.measured && s.crowded(rail, w.futile)
+		crowded = crowded || l.measured && s.crowded(rail, max(w.futile, l.still))
 		// Later pieces have overtaken this one for long, so its completion was lost.
 		if l.still < w.futile/4 && l.took < w.futile/4 && !s.round.broken.Has(rail) && s.overtaken(rail, m) {
 			s.stall(rail, w.futile, false)
@@ -143,7 +146,8 @@ func (s *session) watchOldest(step time.Duration) {
 	if crowded {
 		patience *= crowdedFactor
 	}
-	if patience > 0 && w.futile >= max(patience, 2*s.hub.stallPatience()) {
+	// A crowd can put off the first round until the patience has run out. That round still gets its chance.
+	if patience > 0 && w.futile >= max(patience, max(w.stalledAt, s.hub.stallPatience())+s.hub.stallPatience()) {
 		s.giveUp(m.conn)
 	}
 }
