@@ -23,9 +23,6 @@ func TestChaosOnEFA(t *testing.T) {
 	})
 }
 
-// nicGivesUpAfter is the stand-in's default.
-const nicGivesUpAfter = 5 * time.Second
-
 // One of four NICs is cut, and mended: either soon, or after the NIC has given up on what it held.
 func TestEFACutNIC(t *testing.T) {
 	t.Parallel()
@@ -47,11 +44,8 @@ func TestEFACutNIC(t *testing.T) {
 			}
 			t.Run(fmt.Sprintf("%s/NIC %d %s for %v", platform, outage.nic, outage.how, outage.length), func(t *testing.T) {
 				t.Parallel()
-				var slowClose time.Duration
-				if platform.Libfabric == "1.22" {
-					slowClose = nicGivesUpAfter
-				}
-				surviveCutOn(t, platform.Start(t, 4), harness.Setup{}, outage.how, outage.nic, slowClose, func([]*puppet) { time.Sleep(outage.length) })
+				efa := platform.Start(t, 4)
+				surviveCutOn(t, efa, harness.Setup{}, outage.how, outage.nic, efa.SlowClose(), func([]*puppet) { time.Sleep(outage.length) })
 			})
 		}
 	}

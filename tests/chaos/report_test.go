@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/weft/weft/tests/harness"
 )
 
 // The rows of a report.
@@ -120,6 +122,10 @@ func (r *report) addDetection(j *job, s spell) {
 	} else {
 		r.time(detectSilent, took)
 	}
+	// A request cannot end while its endpoint is closing, and a cut at any of its peers can hold that up.
+	if efa, ok := j.network.(*harness.EFA); ok && j.cutDuring(wait) {
+		limit += efa.SlowClose()
+	}
 	if took > limit+starved(wait, s.told.puppet) {
 		j.t.Errorf("%.3f %s failed only after %v", s.toldAt.Seconds(), s.link, took)
 	}
@@ -130,6 +136,12 @@ func (j *job) provable(s spell) bool {
 	asking := gap{s.cause.from, min(s.toldAt, s.cause.from+time.Second)}
 	return s.cause.kind == killRank && !slices.ContainsFunc(j.history, func(it *incident) bool {
 		return it.kind == cutRail && (it.rank == s.from.rank || it.rank == s.to.rank) && overlap(it.gap, asking) > 0
+	})
+}
+
+func (j *job) cutDuring(period gap) bool {
+	return slices.ContainsFunc(j.history, func(it *incident) bool {
+		return (it.kind == cutRail || it.kind == cutOffRank) && overlap(it.gap, period) > 0
 	})
 }
 

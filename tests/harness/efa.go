@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // An EFAConfig describes machines with EFA NICs. The zero value is a p5en with one NIC, on libfabric 2.6.
@@ -179,4 +180,13 @@ func (e *EFA) command(arguments ...string) *exec.Cmd {
 	cmd := exec.Command(Built("efa-nic"), arguments...)
 	cmd.Env, cmd.Stderr = e.env, os.Stderr
 	return cmd
+}
+
+// SlowClose returns how long this libfabric can take to close an endpoint on a cut link. Before
+// 2.5 it waits until the NIC gives up, which the stand-in does after 5 s.
+func (e *EFA) SlowClose() time.Duration {
+	if e.config.Libfabric == "1.22" || e.config.Libfabric == "2.1" {
+		return 5 * time.Second
+	}
+	return 0
 }
