@@ -73,19 +73,32 @@ func simulate(w *world, total map[string]uint64) {
 		w.run(time.Duration(w.rand.IntN(60)) * time.Millisecond)
 		w.strike(rails)
 	}
-	w.until(5*time.Minute, "end every flow", func() bool {
-		for _, f := range w.flows {
-			if !f.over() {
-				return false
-			}
-		}
-		return !slices.ContainsFunc(w.sharings, func(s *sharing) bool { return !s.over() || !s.signalsShown() })
-	})
+	// The worst weather slows a rail to a few kilobytes a second, so only a standstill counts as a hang.
+	for !w.over() {
+		before := w.progress()
+		w.until(time.Minute, "finish anything", func() bool { return w.progress() > before || w.over() })
+	}
 	for _, s := range w.sharings {
 		s.count(total)
 	}
 	w.weather = weather{}
 	w.finish()
+}
+
+func (w *world) over() bool {
+	return !slices.ContainsFunc(w.flows, func(f *flow) bool { return !f.over() }) &&
+		!slices.ContainsFunc(w.sharings, func(s *sharing) bool { return !s.over() || !s.signalsShown() })
+}
+
+// progress counts the messages, puts and gets that have ended.
+func (w *world) progress() (ended int) {
+	for _, f := range w.flows {
+		ended += f.received
+	}
+	for _, s := range w.sharings {
+		ended += len(s.transfers) - len(s.pending)
+	}
+	return ended
 }
 
 func (w *world) living() *host {
