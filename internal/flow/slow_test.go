@@ -213,6 +213,22 @@ func TestProvenDeathIsReportedAtOnce(t *testing.T) {
 	})
 }
 
+// A connection that has backed off during an outage would bring no refusal for as long again.
+func TestDeathJustAfterAnOutageIsReportedAtOnce(t *testing.T) {
+	tr := connected
+	tr.refusals = true
+	w, a, b := pair(t, tr, 100, 100)
+	f := w.open(b, a)
+	restore := w.cutBoth(a, b, 1)
+	w.run(5 * time.Second)
+	restore()
+	w.run(simTick)
+	b.kill()
+	receive := a.receive(f.in, a.room(0, 50_000))
+	w.until(time.Second, "fail", func() bool { return receive.done })
+	wantFailure(t, receive.err, wire.PeerLost, "host1")
+}
+
 // The sender is done and has its buffer back, so only its record can tell the receiver.
 func TestLostCompletionOfAFinishedSend(t *testing.T) {
 	for _, tr := range []traits{rdma, connected} {

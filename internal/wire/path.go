@@ -96,14 +96,14 @@ func (t *path) Refused(cause error) {
 	t.peer.refused, t.lastError = t.peer.refused.With(t.rail), cause
 }
 
-// ask has a probe sent on this path, and tries a fresh connection if the path has long been
-// silent.
+// ask has a probe sent on this path. It tries a fresh connection if the path has long been
+// silent, or if only this path's refusal is still lacking to prove a death.
 func (t *path) ask() {
 	if !t.asking {
 		t.asking, t.askedAt = true, t.peer.node.now
 	}
 	t.fresh, t.owesProbe = false, true
-	if t.silent() {
+	if refused := t.peer.refused; t.silent() || refused != 0 && !refused.Has(t.rail) {
 		t.renew()
 	}
 }
