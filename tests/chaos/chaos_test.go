@@ -176,6 +176,7 @@ func (j *job) strike(f fault) {
 		j.startRank(f.rank)
 	case cutOffRank:
 		j.cutOff(victim, it)
+		it.to = now()
 		j.startRank(f.rank)
 	case freezeRank:
 		victim.loss.Store(it)

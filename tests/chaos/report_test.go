@@ -132,7 +132,11 @@ func (r *report) addDetection(j *job, s spell) {
 }
 
 // provable tells whether the victim's kernel or NIC could say, on every rail, that it had gone.
+// The refusal of a first dial proves nothing, since a firewall gives the same.
 func (j *job) provable(s spell) bool {
+	if s.sender.said("open", s.sender.id) == nil && s.receiver.said("open", s.receiver.id) == nil {
+		return false
+	}
 	asking := gap{s.cause.from, min(s.toldAt, s.cause.from+time.Second)}
 	return s.cause.kind == killRank && !slices.ContainsFunc(j.history, func(it *incident) bool {
 		return it.kind == cutRail && (it.rank == s.from.rank || it.rank == s.to.rank) && overlap(it.gap, asking) > 0
