@@ -122,11 +122,7 @@ func (r *report) addDetection(j *job, s spell) {
 	} else {
 		r.time(detectSilent, took)
 	}
-	// A request cannot end while its endpoint is closing, and a cut at any of its peers can hold that up.
-	if efa, ok := j.network.(*harness.EFA); ok && j.cutDuring(wait) {
-		limit += efa.SlowClose()
-	}
-	if took > limit+starved(wait, s.told.puppet) {
+	if took > limit+j.excused(s, wait)+starved(wait, s.told.puppet) {
 		j.t.Errorf("%.3f %s failed only after %v", s.toldAt.Seconds(), s.link, took)
 	}
 }
@@ -143,10 +139,23 @@ func (j *job) provable(s spell) bool {
 	})
 }
 
-func (j *job) cutDuring(period gap) bool {
-	return slices.ContainsFunc(j.history, func(it *incident) bool {
-		return (it.kind == cutRail || it.kind == cutOffRank) && overlap(it.gap, period) > 0
-	})
+// excused returns the time by which other faults can rightly put off the report of a loss.
+func (j *job) excused(s spell, wait gap) time.Duration {
+	const longestFence, bitsInFlight = time.Second, 4 * 256 << 10 * 8
+	var closing, aborting, draining time.Duration
+	for _, it := range j.history {
+		efa, onEFA := j.network.(*harness.EFA)
+		switch {
+		case overlap(it.gap, wait) < 0:
+		case onEFA && (it.kind == cutRail || it.kind == cutOffRank):
+			closing = efa.SlowClose() // a request cannot end while its endpoint closes, which a cut at any peer holds up
+		case it.kind == abortRank && it.rank == s.told.rank:
+			aborting = longestFence // the rank tests nothing meanwhile
+		case it.kind == slowLinks && it.from < wait.from && (it.rank == s.from.rank || it.rank == s.to.rank):
+			draining = bitsInFlight * time.Microsecond / time.Duration(it.megabits) // the victim's last bytes are still arriving
+		}
+	}
+	return closing + aborting + draining
 }
 
 func overlap(a, b gap) time.Duration { return min(a.to, b.to) - max(a.from, b.from) }
