@@ -37,6 +37,7 @@ type round struct {
 	changes            uint32            // Hub.changes at that time
 	replacing          int               // how many ports of this session alone are being replaced
 
+	pausedAt   time.Duration // by watch.clock
 	stillAt    time.Duration // when a piece last landed, or the wait for them began
 	orderlyEnd bool          // the peer has said goodbye, so its last pieces may be on their way
 }
@@ -72,7 +73,7 @@ func (s *session) pause() {
 		r.again = r.resumed
 		return
 	}
-	r.paused, s.open = true, 0
+	r.paused, r.pausedAt, s.open = true, s.watch.clock, 0
 	s.sendPause()
 	for len(s.guesses) > 0 {
 		s.declineGuess(s.guesses[0].message)

@@ -214,11 +214,11 @@ func (p *simPort) Replace(closed func(), reopened func(error)) {
 		}
 		closed()
 	}
-	if w := h.world; w.chance(0.5) {
+	if w := h.world; h.slowClose == 0 && w.chance(0.5) {
 		shut()
 		reopen()
 	} else {
-		w.after(w.latency(), func() { h.later(func() { shut(); w.after(w.latency(), func() { h.later(reopen) }) }) })
+		w.after(h.slowClose+w.latency(), func() { h.later(func() { shut(); w.after(w.latency(), func() { h.later(reopen) }) }) })
 	}
 }
 

@@ -268,6 +268,7 @@ type host struct {
 	unpolled     int      // writes among those
 	links        int
 	refuseReopen bool
+	slowClose    time.Duration // how long a port takes to close
 	readBacks    transport.RailSet
 	readError    error
 

@@ -270,6 +270,22 @@ func TestLostCompletionOnACrowdedRailGetsItsRound(t *testing.T) {
 	}
 }
 
+// EFA before libfabric 2.5 takes seconds to close a port on a cut link, and one such close can follow another.
+func TestPortsThatAreSlowToCloseFailNothing(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, tr traits) {
+		w, a, b := pair(t, tr, 100, 100)
+		f := w.open(a, b)
+		w.until(time.Second, "transfer", f.load(2, 1, sized(200_000)).complete)
+		a.slowClose, b.slowClose = 5*time.Second, 5*time.Second
+		f.load(4, 1, sized(200_000))
+		for i, h := range []*host{a, b, a} {
+			h.hub.PortFailed(i % 2)
+			w.run(4 * time.Second)
+		}
+		w.until(time.Minute, "transfer", f.complete)
+	})
+}
+
 func TestSendersAreHeldToTheReceiversQueue(t *testing.T) {
 	tr := rdma
 	tr.landingRoom, tr.maxPiece = 256, 1024

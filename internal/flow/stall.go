@@ -119,6 +119,9 @@ func (s *session) watchOldest(step time.Duration) {
 	if m.inFlight == 0 && m.moved < m.length && s.queued() {
 		return // other peers' pieces fill the rail's queue, which says nothing about this peer
 	}
+	if s.round.paused && w.clock-s.round.pausedAt >= quickPatience && (s.portsChanging() || !s.sending()) {
+		step /= crowdedFactor // a port at either end is slow to close, which says little about the network
+	}
 	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return
 	}
