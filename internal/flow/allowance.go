@@ -36,3 +36,6 @@ func (s *session) onRoom(r *wire.Reader) bool {
 	s.setLimit(r.Uint32())
 	return true
 }
+
+// allowed tells whether the peer has room for another piece.
+func (s *session) allowed() bool { return before(s.posted, s.limit) }

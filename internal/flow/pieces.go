@@ -60,7 +60,7 @@ func (s *session) startPieces() (blocked bool) {
 		s.peer.SendFrames()
 	}
 	var refusing transport.RailSet
-	for s.next != nil && before(s.posted, s.limit) {
+	for s.next != nil && s.allowed() {
 		m := s.next
 		if m.whole || m.cut == m.length && len(m.holes) == 0 || m.role != messageRole && m.stopped != nil {
 			s.next = m.newer

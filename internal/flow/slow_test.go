@@ -286,6 +286,25 @@ func TestPortsThatAreSlowToCloseFailNothing(t *testing.T) {
 	})
 }
 
+// A sender that has used its allowance posts nothing, whatever its link last said.
+func TestWaitForAnAllowanceIsNoStall(t *testing.T) {
+	tr := rdma
+	tr.landingRoom, tr.maxPiece = 64, 1024
+	w, a, b := pair(t, tr)
+	f := w.open(a, b)
+	landed := b.events.Landed
+	b.events.Landed = func(int, uint32, uint32) {}
+	f.load(1, 1, sized(200_000))
+	w.run(5 * simTick)
+	f.out.session.lanes[0].refusing = true
+	if w.run(time.Second); a.hub.Counters.Replacements > 0 {
+		t.Errorf("the sender replaced its port: %q", a.log)
+	}
+	// The receiver has lost those completions, so only a round renews the allowance.
+	b.events.Landed = landed
+	w.until(peerTimeout/2, "transfer", f.complete)
+}
+
 func TestSendersAreHeldToTheReceiversQueue(t *testing.T) {
 	tr := rdma
 	tr.landingRoom, tr.maxPiece = 256, 1024

@@ -62,7 +62,7 @@ func (s *session) watchSends(step time.Duration) {
 
 func (s *session) watchLane(rail int, step time.Duration) {
 	l := &s.lanes[rail]
-	if l.sending.pieces == 0 && (!l.refusing || s.next == nil) || s.round.broken.Has(rail) || l.queued && l.cleared.Len() == int(l.sending.pieces) {
+	if l.sending.pieces == 0 && (!l.refusing || s.next == nil || !s.allowed()) || s.round.broken.Has(rail) || l.queued && l.cleared.Len() == int(l.sending.pieces) {
 		l.still = 0
 		return
 	}
@@ -125,7 +125,7 @@ func (s *session) watchOldest(step time.Duration) {
 	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return
 	}
-	if m.moved == m.length && w.futile >= w.askedAt+s.hub.stallPatience() {
+	if (m.moved == m.length || !s.allowed()) && w.futile >= w.askedAt+s.hub.stallPatience() {
 		// The receiver may have lost a completion. A round tells it.
 		w.askedAt = w.futile
 		s.pause()

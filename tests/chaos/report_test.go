@@ -152,7 +152,8 @@ func (j *job) excused(s spell, wait gap) time.Duration {
 		case it.kind == abortRank && it.rank == s.told.rank:
 			aborting = longestFence // the rank tests nothing meanwhile
 		case it.kind == slowLinks && it.from < wait.from && (it.rank == s.from.rank || it.rank == s.to.rank):
-			draining = bitsInFlight * time.Microsecond / time.Duration(it.megabits) // the victim's last bytes are still arriving
+			// The victim's kernel or NIC goes on with what every rank had in flight, which shows life.
+			draining = time.Duration(*ranks*bitsInFlight/it.megabits) * time.Microsecond
 		}
 	}
 	return closing + aborting + draining
