@@ -305,6 +305,19 @@ func TestWaitForAnAllowanceIsNoStall(t *testing.T) {
 	w.until(peerTimeout/2, "transfer", f.complete)
 }
 
+// Where a round starts a message again, one for each wait on the allowance would never let it finish.
+func TestMessageThatStartsAgainOutlastsASmallAllowance(t *testing.T) {
+	tr := rdma
+	tr.landingRoom, tr.maxPiece, tr.endsEarly = 4, 1024, true
+	w, a, b := pair(t, tr)
+	f := w.open(a, b)
+	w.weather.delay = 20 * time.Millisecond
+	f.load(1, 1, sized(600_000))
+	w.run(3 * time.Second)
+	a.hub.PortFailed(0)
+	w.until(time.Minute, "transfer", f.complete)
+}
+
 func TestSendersAreHeldToTheReceiversQueue(t *testing.T) {
 	tr := rdma
 	tr.landingRoom, tr.maxPiece = 256, 1024

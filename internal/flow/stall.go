@@ -125,7 +125,7 @@ func (s *session) watchOldest(step time.Duration) {
 	if w.futile += step; w.futile < s.hub.stallPatience() {
 		return
 	}
-	if (m.moved == m.length || !s.allowed()) && w.futile >= w.askedAt+s.hub.stallPatience() {
+	if (m.moved == m.length || s.allowanceOverdue()) && w.futile >= w.askedAt+s.hub.stallPatience() {
 		// The receiver may have lost a completion. A round tells it.
 		w.askedAt = w.futile
 		s.pause()
@@ -153,6 +153,16 @@ func (s *session) watchOldest(step time.Duration) {
 	if patience > 0 && w.futile >= max(patience, max(w.stalledAt, s.hub.stallPatience())+s.hub.stallPatience()) {
 		s.giveUp(m.conn)
 	}
+}
+
+// allowanceOverdue tells whether the peer has made no room for as long as a stall.
+func (s *session) allowanceOverdue() bool {
+	for rail := range s.lanes {
+		if s.hub.node.Now()-s.lanes[rail].movedAt < s.hub.stallPatience() {
+			return false
+		}
+	}
+	return !s.allowed()
 }
 
 // watchReceives starts a round if a receive that was posted under sendrecv is long overdue.
