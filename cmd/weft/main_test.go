@@ -76,7 +76,7 @@ func TestMistakesInTheCommandLine(t *testing.T) {
 		"bench --tolerance 3":             "need --matrix",
 		"inspect --all 12":                "takes no PID",
 		"inspect 0":                       "is not a process",
-		"inspect --older-than yesterday ": "invalid duration",
+		"inspect --older-than yesterday ": "must be a duration",
 	} {
 		command(t, nil, line, statusUsage, text, "--help")
 	}
