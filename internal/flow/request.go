@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/weft/weft/internal/base/handoff"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -87,14 +88,14 @@ const (
 
 // Begin marks a request as pending, just before it is posted.
 func (r *Request) Begin() {
-	handOver()
+	handoff.Give()
 	r.state.Store(StatePending)
 }
 
 // End gives a request back to its caller, who may reuse it at once. A failure of
 // 0 is success. It returns the waiter to wake, or 0.
 func (r *Request) End(failure wire.Kind) (waiter uint32) {
-	handOver()
+	handoff.Give()
 	return r.state.Swap(StateDone + uint32(failure))
 }
 
@@ -104,7 +105,7 @@ func (r *Request) Result() (done bool, failure wire.Kind) {
 	if state == StatePending || state&WaiterBit != 0 {
 		return false, 0
 	}
-	takeOver()
+	handoff.Take()
 	return true, wire.Kind(state - StateDone)
 }
 

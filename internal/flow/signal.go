@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/weft/weft/internal/base/handoff"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -82,7 +83,7 @@ func (c *Conn) add(sig signal) {
 	case w.options.Add != nil:
 		w.options.Add(sig.offset, sig.value)
 	default:
-		handOver()
+		handoff.Give()
 		atomic.AddUint64((*uint64)(unsafe.Add(w.data(), sig.offset)), sig.value)
 	}
 }

@@ -3,13 +3,14 @@ package flow
 import (
 	"fmt"
 
+	"github.com/weft/weft/internal/base/handoff"
 	"github.com/weft/weft/internal/wire"
 )
 
 // Submit takes a request from the domain's mailbox and starts it. Whatever happens next, the
 // request ends exactly once: here if it is wrong, and otherwise in [Conn.giveBack].
 func (h *Hub) Submit(r *Request) {
-	takeOver()
+	handoff.Take()
 	c := h.conns.get(r.Connection)
 	if c == nil {
 		h.end(r, wire.Closed)

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/base/handoff"
 )
 
 // A ring is a header and then records, each of which starts a cache line and is
@@ -123,6 +125,7 @@ func (r *ring) place(length uint64) (start, end uint64) {
 func (r *ring) publish(length uint64) {
 	start, end := r.place(length)
 	*r.word(end) = 0
+	handoff.Give()
 	atomic.StoreUint64(r.word(start), length)
 	if start != r.position {
 		atomic.StoreUint64(r.word(r.position), wrapWord)
@@ -145,11 +148,13 @@ func (r *ring) peek() ([]byte, error) {
 	if length == 0 || length > r.size()-r.offset(r.position)-wordSize {
 		return nil, errCorrupt
 	}
+	handoff.Take()
 	return r.body(r.position, length), nil
 }
 
 // consume gives a record's room back to the writer.
 func (r *ring) consume(record []byte) {
 	r.position += stride(uint64(len(record)))
+	handoff.Give()
 	r.consumed.Store(r.position)
 }
