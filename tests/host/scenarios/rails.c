@@ -18,7 +18,9 @@ static void expect_fused(int fused, int first, int second) {
   EXPECT(both.v_props.ndevs, 2);
   EXPECT(both.v_props.devs[0], first);
   EXPECT(both.v_props.devs[1], second);
-  CHECK(strcmp(both.name, a.name) && strcmp(both.name, b.name), "the fused device has a member's name");
+  // NCCL finds a place for a new name only under a PCI device.
+  if (a.pci_path) CHECK(strcmp(both.name, a.name) && strcmp(both.name, b.name), "the fused device has a member's name");
+  else CHECK(!strcmp(both.name, a.name), "NCCL would lose %s, which is on no PCI bus", both.name);
   device = fused;
   exchange_with_self();
 }
