@@ -3,7 +3,6 @@ package flow
 import (
 	"bytes"
 	"math/rand/v2"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -37,8 +36,15 @@ func (h *host) submit(r *request, c *Conn, buffers ...*buffer) *request {
 
 // collect takes back the memory of the requests that have ended.
 func (h *host) collect() {
-	if len(h.requests) != h.hub.requests {
-		h.requests = slices.DeleteFunc(h.requests, h.takeBack)
+	// They mostly end in order, so a long list is seldom searched.
+	for len(h.requests) > h.hub.requests && h.takeBack(h.requests[0]) {
+		h.requests = h.requests[1:]
+	}
+	for i := 1; len(h.requests) > h.hub.requests && i < len(h.requests); i++ {
+		if h.takeBack(h.requests[i]) {
+			copy(h.requests[1:], h.requests[:i])
+			h.requests, i = h.requests[1:], i-1
+		}
 	}
 }
 
